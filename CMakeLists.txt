@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.21)
+project(jax_metalqr LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# Sets `variable` to the folder of an installed Python package, without importing it.
+function(find_python_package variable name)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+            "import importlib.util as u; print(u.find_spec('${name}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} ${folder} PARENT_SCOPE)
+endfunction()
+
+find_python_package(nanobind_folder nanobind)
+find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder}/cmake)
+
+set(XLA_INCLUDE_DIR "" CACHE PATH "The folder that holds xla/ffi/api; by default jaxlib's")
+if(NOT XLA_INCLUDE_DIR)
+  find_python_package(jaxlib_folder jaxlib)
+  set(XLA_INCLUDE_DIR ${jaxlib_folder}/include)
+endif()
+
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS shaders/*.h shaders/*.metal)
+add_custom_command(
+  OUTPUT shader_files.cc
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/embed_shaders.py
+          ${PROJECT_SOURCE_DIR}/shaders shader_files.cc
+  DEPENDS ${shaders} cmake/embed_shaders.py)
+
+file(GLOB sources CONFIGURE_DEPENDS ffi/*.cc ffi/gpu/*.cc ffi/backends/*.cc)
+nanobind_add_module(_native NOMINSIZE ${sources} ${PROJECT_BINARY_DIR}/shader_files.cc)
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(_native SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
+target_compile_options(_native PRIVATE -Wall -Wextra)
+
+add_subdirectory(ffi/cpu)
+
+install(TARGETS _native LIBRARY DESTINATION jax_metalqr)

@@ -1,0 +1,124 @@
+#include "ffi/call.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+
+namespace metalqr {
+namespace {
+
+namespace ffi = xla::ffi;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(std::string("jax_metalqr: ") + what);
+}
+
+template <typename T>
+T attribute(const ffi::Dictionary& attributes, const char* name) {
+  const auto value = attributes.get<T>(name);
+  if (value.has_error()) {
+    throw std::invalid_argument(std::string("jax_metalqr: attribute '") + name +
+                                "' is missing or has the wrong type");
+  }
+  return *value;
+}
+
+Dtype dtype_of(const ffi::AnyBuffer& buffer) {
+  constexpr std::array kTypes = {ffi::F32, ffi::F64, ffi::C64, ffi::C128};
+  const auto found = std::find(kTypes.begin(), kTypes.end(), buffer.element_type());
+  require(found != kTypes.end(), "the dtype must be float32, float64, complex64 or complex128");
+  return static_cast<Dtype>(found - kTypes.begin());
+}
+
+// Checks buffers against the batch axes of the first operand, and enters them in a Batch.
+class Binder {
+ public:
+  Binder(const ffi::AnyBuffer& first, Call& call) : first_(first), call_(call) {
+    require(first.dimensions().size() >= 2, "the first operand needs at least two dimensions");
+    axes_ = first.dimensions().size() - 2;
+    call.problem.dtype = dtype_of(first);
+    call.batch.count = 1;
+    for (size_t i = 0; i < axes_; ++i) call.batch.count *= first.dimensions()[i];
+  }
+
+  // The size of the axis that is `axis` after the batch axes.
+  int64_t size(const ffi::AnyBuffer& buffer, size_t axis) const {
+    require(buffer.dimensions().size() > axes_ + axis, "a buffer has too few dimensions");
+    return buffer.dimensions()[axes_ + axis];
+  }
+
+  void bind(Slot slot, const ffi::AnyBuffer& buffer, std::initializer_list<int64_t> shape) const {
+    const auto type = slot == kWorkspace ? ffi::U8 : first_.element_type();
+    require(buffer.element_type() == type, "a buffer has the wrong dtype");
+    const auto actual = buffer.dimensions();
+    require(actual.size() == axes_ + shape.size() &&
+                std::equal(actual.begin(), actual.begin() + axes_, first_.dimensions().begin()) &&
+                std::equal(shape.begin(), shape.end(), actual.begin() + axes_),
+            "a buffer's shape does not fit the first operand and the attributes");
+    int64_t bytes = ffi::ByteWidth(type);
+    for (int64_t size : shape) bytes *= size;
+    call_.batch.buffers[slot] = {static_cast<char*>(buffer.untyped_data()), bytes};
+  }
+
+ private:
+  ffi::AnyBuffer first_;
+  Call& call_;
+  size_t axes_;
+};
+
+}  // namespace
+
+Call read_call(Operation operation, const ffi::RemainingArgs& operands,
+               const ffi::RemainingRets& results, const ffi::Dictionary& attributes) {
+  const bool factor = operation == Operation::kFactor, apply = operation == Operation::kApply;
+  require(operands.size() == (factor  ? 1
+                              : apply ? 3
+                                      : 2) &&
+              results.size() == (factor ? 3 : 2),
+          "wrong number of operands or results");
+  const auto operand = [&](size_t i) { return operands.get<ffi::AnyBuffer>(i).value(); };
+  const auto result = [&](size_t i) { return *results.get<ffi::AnyBuffer>(i).value(); };
+
+  Call call;
+  call.plan = attribute<std::string_view>(attributes, "plan");
+  Problem& p = call.problem;
+  const Binder binder(operand(0), call);
+  const ffi::AnyBuffer matrix = operand(operands.size() - 1);
+  const int64_t m = p.rows = binder.size(matrix, 0), n = p.columns = binder.size(matrix, 1);
+  require(std::min(m, n) > 0 && std::max(m, n) <= kLongestSide,
+          "a matrix needs from 1 to 2^30 rows and columns");
+  p.operation = operation;
+  binder.bind(static_cast<Slot>(operands.size() - 1), matrix, {m, n});
+
+  if (factor) {
+    p.mode = mode_named(attribute<std::string_view>(attributes, "mode"));
+    p.positive = attribute<bool>(attributes, "positive");
+    require(!(p.positive && p.mode == kRaw), "positive does not go with mode raw");
+    const int64_t k = p.mode == kComplete ? m : std::min(m, n);
+    if (p.mode == kRaw) {
+      binder.bind(kOutput0, result(0), {n, m});
+      binder.bind(kOutput1, result(1), {k});
+    } else {
+      p.mode == kTriangle ? binder.bind(kOutput0, result(0), {0})
+                          : binder.bind(kOutput0, result(0), {m, k});
+      binder.bind(kOutput1, result(1), {k, n});
+    }
+  } else {
+    p.adjoint = attribute<bool>(attributes, "adjoint");
+    binder.bind(kOutput0, result(0), {m, n});
+    if (apply) {
+      p.reflectors = binder.size(operand(0), 0);
+      require(0 < p.reflectors && p.reflectors <= m, "there must be from 1 to `rows` reflectors");
+      binder.bind(kInput0, operand(0), {p.reflectors, m});
+      binder.bind(kInput1, operand(1), {p.reflectors});
+    } else {
+      binder.bind(kInput0, operand(0), {n, n});
+    }
+  }
+  const ffi::AnyBuffer workspace = result(results.size() - 1);
+  binder.bind(kWorkspace, workspace, {binder.size(workspace, 0)});
+  return call;
+}
+
+}  // namespace metalqr

@@ -1,0 +1,7 @@
+#include "ffi/targets.h"
+
+namespace metalqr {
+
+std::vector<Target> cpu_targets() { return {}; }
+
+}  // namespace metalqr

@@ -1,0 +1,92 @@
+// The Python module `jax_metalqr._native`.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "ffi/gpu/backends.h"
+#include "ffi/gpu/shader_source.h"
+#include "ffi/targets.h"
+
+namespace metalqr {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+// (name, platform, handlers by stage) for each target.
+nb::list registrations() {
+  nb::list all;
+  for (const Target& target : cpu_targets()) {
+    nb::dict stages;
+    for (const auto& [stage, handler] : target.stages) {
+      stages[stage.c_str()] = nb::capsule(reinterpret_cast<void*>(handler));
+    }
+    all.append(nb::make_tuple(target.name, target.platform, stages));
+  }
+  return all;
+}
+
+template <typename Items>
+auto named(const Items& items, std::string_view name) {
+  const auto found =
+      std::find_if(items.begin(), items.end(), [&](const auto& item) { return item.name == name; });
+  if (found == items.end()) throw std::invalid_argument("unknown name " + std::string(name));
+  return found;
+}
+
+std::optional<Program> program(std::string_view backend, std::string_view plan,
+                               const Limits& limits, std::string_view dtype, int64_t rows,
+                               int64_t columns, std::string_view mode, bool positive,
+                               int64_t reflectors, bool adjoint) {
+  const Backend& found = *named(gpu_backends(), backend);
+  const auto type = static_cast<Dtype>(named(kDtypes, dtype) - kDtypes.begin());
+  return found.encode(
+      {found.operation, type, rows, columns, mode_named(mode), positive, reflectors, adjoint},
+      Plan(plan), limits);
+}
+
+void bind_programs(nb::module_& m) {
+  nb::class_<Limits>(m, "Limits")
+      .def(nb::init<int, int, int>(), "scratch_bytes"_a, "threads"_a, "registers"_a)
+      .def_ro("scratch_bytes", &Limits::scratch_bytes)
+      .def_ro("threads", &Limits::threads)
+      .def_ro("registers", &Limits::registers);
+  nb::class_<Kernel>(m, "Kernel")
+      .def_ro("function", &Kernel::function)
+      .def_ro("threads", &Kernel::threads)
+      .def_ro("scratch_bytes", &Kernel::scratch_bytes)
+      .def_ro("registers", &Kernel::registers)
+      .def("source", &shader_source, "dialect"_a);
+  nb::class_<Dispatch>(m, "Dispatch")
+      .def_ro("kernel", &Dispatch::kernel)
+      .def("groups", &Dispatch::groups, "batch"_a)
+      .def(
+          "params",
+          [](const Dispatch& dispatch, int64_t batch) {
+            Params params = dispatch.params;
+            params.batch = batch;
+            return nb::bytes(&params, sizeof params);
+          },
+          "batch"_a);
+  nb::class_<Program>(m, "Program")
+      .def_ro("dispatches", &Program::dispatches)
+      .def_ro("workspace_bytes", &Program::workspace_bytes);
+  m.def("program", &program, "backend"_a, "plan"_a, "limits"_a, "dtype"_a, "rows"_a, "columns"_a,
+        "mode"_a = "reduced", "positive"_a = false, "reflectors"_a = 0, "adjoint"_a = false,
+        "A GPU backend's program for exactly this plan, or None if the plan does not fit.");
+}
+
+}  // namespace
+}  // namespace metalqr
+
+NB_MODULE(_native, m) {
+  m.attr("PLAN_VERSION") = metalqr::kPlanVersion;
+  m.attr("LONGEST_SIDE") = metalqr::kLongestSide;
+  m.def("registrations", &metalqr::registrations);
+  metalqr::bind_programs(m);
+}

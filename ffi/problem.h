@@ -1,0 +1,81 @@
+// What a call asks for, apart from where its buffers are.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "shaders/params.h"
+
+namespace metalqr {
+
+enum class Dtype { kFloat32, kFloat64, kComplex64, kComplex128 };
+
+struct DtypeInfo {
+  std::string_view name;         // NumPy's
+  std::string_view shader_name;  // the type in a kernel
+  int bytes;
+};
+
+inline constexpr std::array<DtypeInfo, 4> kDtypes = {{{"float32", "float", 4},
+                                                      {"float64", "double", 8},
+                                                      {"complex64", "Complex<float>", 8},
+                                                      {"complex128", "Complex<double>", 16}}};
+
+constexpr const DtypeInfo& info(Dtype dtype) { return kDtypes[static_cast<int>(dtype)]; }
+
+inline Mode mode_named(std::string_view name) {
+  if (name == "reduced") return kReduced;
+  if (name == "complete") return kComplete;
+  if (name == "r") return kTriangle;
+  if (name == "raw") return kRaw;
+  throw std::invalid_argument("jax_metalqr: unknown mode '" + std::string(name) + "'");
+}
+
+// Kernels hold a row or column number, with padding, in 32 bits. Offsets take 64.
+inline constexpr int64_t kLongestSide = 1 << 30;
+
+// All matrices are dense and row-major, and k = min(rows, columns).
+enum class Operation {
+  // input0 = A [rows, columns].
+  //
+  //   mode        output0                           output1
+  //   kReduced    Q [rows, k]                       R [k, columns]
+  //   kComplete   Q [rows, rows]                    R [rows, columns]
+  //   kTriangle   empty                             R [k, columns]
+  //   kRaw        geqrf's result, [columns, rows]   tau [k]
+  kFactor,
+  // output0 [rows, columns] = Q C, or Q^H C if `adjoint`, where C = input2 [rows, columns] and Q
+  // is the product of the reflectors input0 [reflectors, rows] and input1 [reflectors] of kRaw.
+  kApply,
+  // output0 [rows, columns] = B R^-1, or B R^-H if `adjoint`, where B = input1 [rows, columns]
+  // and R is the upper triangle of input0 [columns, columns].
+  kSolve,
+};
+
+// One matrix of a batch. No dimension is zero.
+struct Problem {
+  Operation operation = Operation::kFactor;
+  Dtype dtype = Dtype::kFloat32;
+  int64_t rows = 0, columns = 0;
+  Mode mode = kReduced;    // kFactor
+  bool positive = false;   // kFactor
+  int64_t reflectors = 0;  // kApply
+  bool adjoint = false;    // kApply, kSolve
+};
+
+enum Slot { kInput0, kInput1, kInput2, kOutput0, kOutput1, kWorkspace, kSlots };
+
+// The buffers of a call. An unused slot has no bytes.
+struct Batch {
+  struct Buffer {
+    char* data = nullptr;
+    int64_t bytes_per_matrix = 0;
+  };
+  int64_t count = 0;
+  std::array<Buffer, kSlots> buffers;
+};
+
+}  // namespace metalqr

@@ -1,0 +1,1 @@
+"""Fast QR factorization for JAX."""

@@ -1,0 +1,50 @@
+"""What a call asks for, and how it will be run."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from jax_metalqr import _native
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A batch of equal problems. `ffi/problem.h` defines the operations."""
+
+    operation: Literal["factor", "apply", "solve"]
+    dtype: np.dtype  # float32, float64, complex64 or complex128
+    batch: int | None  # None where it is not known yet
+    rows: int
+    columns: int
+    mode: str = "reduced"
+    reflectors: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Gpu:
+    """A GPU that the shaders can run on."""
+
+    name: str
+    family: Literal["nvidia", "apple"]  # whose plans it gets
+    cores: int
+    limits: _native.Limits
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How a call is run, and why."""
+
+    backend: str
+    device: str
+    rule: str
+    table: str = ""
+    parameters: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    workspace_bytes_per_matrix: int = 0
+
+    @property
+    def attribute(self) -> str:
+        """The parameters as a handler reads them."""
+        items = {"version": _native.PLAN_VERSION, **self.parameters}
+        return " ".join(f"{name}={value}" for name, value in items.items())
