@@ -1,1 +1,1 @@
-target_sources(_native PRIVATE handlers.cc)
+target_sources(_native PRIVATE cpu.cc handlers.cc threads.cc)

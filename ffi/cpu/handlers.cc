@@ -1,7 +1,45 @@
+// The FFI handlers of the CPU backend.
+
+#include <new>
+
+#include "ffi/call.h"
+#include "ffi/cpu/cpu.h"
 #include "ffi/targets.h"
 
 namespace metalqr {
+namespace {
 
-std::vector<Target> cpu_targets() { return {}; }
+namespace ffi = xla::ffi;
+
+template <Operation kOperation>
+ffi::Error execute(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                   ffi::Dictionary attributes) try {
+  const Call call = read_call(kOperation, operands, results, attributes);
+  cpu::run(call.problem, call.batch, &pool);
+  return ffi::Error::Success();
+} catch (const std::invalid_argument& error) {
+  return ffi::Error::InvalidArgument(error.what());
+} catch (const std::bad_alloc&) {
+  return {ffi::ErrorCode::kResourceExhausted, "jax_metalqr: out of memory for the workspace"};
+}
+
+template <Operation kOperation>
+XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
+  static const auto* const bound = ffi::Ffi::Bind()
+                                       .Ctx<ffi::ThreadPool>()
+                                       .RemainingArgs()
+                                       .RemainingRets()
+                                       .Attrs()
+                                       .To(execute<kOperation>)
+                                       .release();
+  return bound->Call(frame);
+}
+
+}  // namespace
+
+std::vector<Target> cpu_targets() {
+  return {{"metalqr_cpu", "cpu", {{"execute", handler<Operation::kFactor>}}},
+          {"metalqr_cpu_apply", "cpu", {{"execute", handler<Operation::kApply>}}}};
+}
 
 }  // namespace metalqr
