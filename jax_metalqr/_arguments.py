@@ -1,0 +1,64 @@
+"""Checks and promotes the arguments of the public functions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_metalqr import _compat
+
+MODES = ("reduced", "complete", "r", "raw")
+
+_COMPUTED_IN = {
+    "float16": "float32",
+    "bfloat16": "float32",
+    **{name: name for name in ("float32", "float64", "complex64", "complex128")},
+}
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, known at trace time; got {value!r}.")
+
+
+def array(name: str, x: Any) -> Any:
+    """`x` as `jax.jit` takes it."""
+    if isinstance(x, jax.Array | np.ndarray | np.generic | int | float | complex):
+        return x
+    if hasattr(x, "__jax_array__"):
+        return x.__jax_array__()
+    raise TypeError(f"{name} must be a JAX or NumPy array; got {type(x).__name__}.")
+
+
+def check_matrices(name: str, shape: Sequence[int]) -> None:
+    if len(shape) < 2:
+        raise ValueError(f"{name} must have at least two dimensions, [..., m, n]; got {shape}.")
+    if not _compat.is_static(shape[-2:]):
+        raise ValueError(f"Only the batch axes of {name} may be symbolic; got shape {shape}.")
+
+
+def dtypes(name: str, dtype: Any) -> tuple[np.dtype, np.dtype]:
+    """The dtypes in which input of `dtype` is returned and computed."""
+    if jnp.issubdtype(dtype, np.integer) or jnp.issubdtype(dtype, np.bool_):
+        dtype = jax.eval_shape(jnp.sqrt, jax.ShapeDtypeStruct((), dtype)).dtype  # JAX's promotion
+    if str(dtype) not in _COMPUTED_IN:
+        raise TypeError(
+            f"The dtype of {name} must be bool, an integer type or one of "
+            f"{', '.join(_COMPUTED_IN)}; got {dtype}."
+        )
+    return dtype, np.dtype(_COMPUTED_IN[str(dtype)])
+
+
+def promote(**arrays: Array) -> tuple[list[Array], np.dtype]:
+    """The arrays in the dtype that they are computed in, and the dtype of the results."""
+    names = " and ".join(arrays)
+    returned, computed = dtypes(names, jnp.result_type(*(x.dtype for x in arrays.values())))
+    return [x.astype(computed) for x in arrays.values()], returned

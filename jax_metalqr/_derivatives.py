@@ -1,0 +1,150 @@
+"""The derivative of QR. Reverse mode and higher orders follow from this one forward rule.
+
+Let M = Q^H dA and W = Q^H dQ, which is skew-Hermitian. Then A = Q R gives
+
+    dR = M - W R,        dQ = Q W + (I - Q Q^H) dA R^-1.
+
+dR is triangular with a real diagonal exactly if W has the strict lower triangle and the imaginary
+diagonal of X = M R^-1. But any skew W gives the right derivative of R^H R = A^H A. So where a pivot
+is lost in rounding, its column of X is taken as zero, and its column of dR keeps a lower part.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.interpreters import ad
+
+from jax_metalqr import _batched
+from jax_metalqr import _matrices as mat
+from jax_metalqr._matrices import adjoint, product
+from jax_metalqr._primitives import factor, factor_p, is_complete, solve
+
+# A pivot is dead if it is at most this many eps of the terms whose sum it is.
+_NOISE = 16
+
+Total = Callable[[Array], Array]
+
+# The identity on its last operand, whose derivative is scaled by the first.
+_with_slope_p = _batched.define(
+    "metalqr_with_slope", lambda slope, x: [x], lambda platform, ctx, slope, x: [x]
+)
+
+
+def _with_slope_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    return _with_slope_p.bind(*primals), [ad.instantiate_zeros(tangents[1]) * primals[0]]
+
+
+ad.primitive_jvps[_with_slope_p] = _with_slope_jvp
+
+
+class _Factors:
+    """The reduced factors of `a`, as the derivative uses them.
+
+    At a dead pivot the rule is not the derivative of Q and R, so it must not be differentiated:
+    `q` and `r` then have NaN tangents. `total` completes a sum over rows that are sharded.
+    """
+
+    def __init__(self, a: Array, q: Array, r: Array, backend: str | None, total: Total) -> None:
+        self._backend = backend
+        k = q.shape[-1]
+        a0, q0, r0 = map(lax.stop_gradient, (a, q, r))
+        terms = _NOISE * np.finfo(a.dtype).eps * mat.size_of(a0[..., :k]) * mat.size_of(q0)
+        self.dead = abs(mat.diagonal(r0).real) <= total(terms.sum(-2, keepdims=True))
+        slope = jnp.where(self.dead.any(-1, keepdims=True), np.array(np.nan, a.dtype), 1)
+        self.q, self.r = (_with_slope_p.bind(slope, x)[0] for x in (q, r))
+        square = self.r[..., :k]
+        self._regular = jnp.where(self.dead.mT, mat.identity_like(square), square)
+
+    def divide(self, b: Array) -> Array:
+        """B R^-1 with the dead columns left out, and zeros in their place."""
+        k = self.q.shape[-1]
+        return jnp.where(self.dead, 0, solve(self._regular, b[..., :k], backend=self._backend))
+
+
+def _local(x: Array) -> Array:
+    return x
+
+
+def reduced_tangents(
+    a: Array, q: Array, r: Array, da: Array, backend: str | None = None, total: Total = _local
+) -> tuple[Array, Array]:
+    """dQ and dR of the reduced factors."""
+    if 0 in r.shape:
+        return mat.pad(da, *q.shape[-2:]), mat.pad(da, *r.shape[-2:])
+    f = _Factors(a, q, r, backend, total)
+    m = total(product(adjoint(f.q), da))
+    x = f.divide(m)
+    lower = jnp.where(mat.offsets(x) < 0, x, 0)
+    free = (mat.offsets(r) >= 0) | (mat.pad(f.dead, 1, r.shape[-1]))
+    if jnp.iscomplexobj(a):
+        lower += jnp.where(mat.offsets(x) == 0, x / 2, 0)
+    w = lower - adjoint(lower)
+    dr = jnp.where(free, m - product(w, f.r), 0)
+    if jnp.iscomplexobj(a):
+        real = (mat.offsets(r) == 0) & ~mat.pad(f.dead, 1, r.shape[-1])
+        dr = jnp.where(real, dr.real.astype(dr.dtype), dr)
+    if total is _local and q.shape[-2] == q.shape[-1]:
+        return product(f.q, w), dr
+    return product(f.q, w - x) + f.divide(da), dr
+
+
+def _complement_tangent(q: Array, dq1: Array, backend: str | None) -> Array:
+    """dQ2 of a tall matrix's complete Q = [Q1 Q2], with LAPACK's signs.
+
+    The reflectors make Q2 - E2 = (Q1 - E1) Z^H, where [E1 E2] = I and Z (Q11 - I) = Q21
+    (arXiv 2409.13374). With C = Q2^H dQ1 and W = Q1^H dQ1, its derivative is
+
+        dQ2 = -Q1 C^H + Q2 (C Z^H - Z C^H - Z W Z^H).
+
+    That keeps Q unitary for any Z, so dead pivots of Q11 - I may be left out too.
+    """
+    n = dq1.shape[-1]
+    q1, q2 = q[..., :n], q[..., n:]
+    shifted = q1[..., :n, :] - mat.identity_like(q1[..., :n, :])
+    g, s = factor(shifted, "reduced", backend=backend)
+    f = _Factors(shifted, g, s, backend, _local)
+    z = product(f.divide(q1[..., n:, :]), adjoint(f.q))
+    c, w = product(adjoint(q2), dq1), product(adjoint(q1), dq1)
+    turned = product(product(q2, c - product(z, w)), adjoint(z))
+    return turned - product(q1 + product(q2, z), adjoint(c))
+
+
+def _complete_jvp(
+    a: Array, da: Array, positive: bool, backend: str | None, helper: str | None
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    m, n = a.shape[-2:]
+    q, r = factor(a, "complete", backend=backend)
+    dq1, dr = reduced_tangents(a, q[..., :n], r[..., :n, :], da, helper)
+    dq2 = _complement_tangent(q, dq1, helper) if n else mat.pad(da, m, m)
+    dq, dr = jnp.concatenate([dq1, dq2], -1), mat.pad(dr, m, n)
+    if positive and n:
+        return mat.make_positive(q, r, like=r), mat.make_positive(dq, dr, like=r)
+    return (q, r), (dq, dr)
+
+
+def _factor_jvp(
+    primals: Any, tangents: Any, *, mode: str, positive: bool, backend: str | None
+) -> tuple[list[Array], list[Array]]:
+    if mode == "raw":
+        raise NotImplementedError(
+            "QR has no derivative in mode 'raw'. Use mode 'reduced', 'complete' or 'r'."
+        )
+    a, da = primals[0], ad.instantiate_zeros(tangents[0])
+    # A plain backend is named to keep the handlers out. Any other need not suit the helper calls.
+    helper = backend if backend in ("vendor", "xla") else None
+    if mode == "complete" and a.shape[-2] > a.shape[-1]:
+        results, derivatives = _complete_jvp(a, da, positive, backend, helper)
+        return list(results), list(derivatives)
+    q, r = factor(a, "reduced", positive, backend)
+    dq, dr = reduced_tangents(a, q, r, da, helper)
+    if mode in ("reduced", "complete"):
+        return [q, r], [dq, dr]
+    if is_complete(mode):
+        r, dr = (mat.pad(x, *a.shape[-2:]) for x in (r, dr))
+    return [r], [dr]
+
+
+ad.primitive_jvps[factor_p] = _factor_jvp

@@ -1,0 +1,106 @@
+"""Lowers the three operations of `ffi/problem.h`: routes each, and emits its backend's code."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.interpreters import mlir
+
+from jax_metalqr import _compat, _custom_call, _devices, _routing, _vendor, _xla
+from jax_metalqr import _matrices as mat
+from jax_metalqr._plan import Plan, Problem
+
+Context = mlir.LoweringRuleContext
+
+
+def plan_for(problem: Problem, platform: str, backend: str | None) -> Plan:
+    """The plan on this machine."""
+    gpu = _devices.gpu(platform) if platform in ("cpu", "cuda") else None
+    return _routing.route(problem, platform, gpu, backend, native=bool(_custom_call.TARGETS))
+
+
+def problem_of(operation: Any, shape: Sequence[int], dtype: Any, **details: Any) -> Problem:
+    batch = math.prod(shape[:-2]) if _compat.is_static(shape[:-2]) else None
+    return Problem(operation, dtype, batch, shape[-2], shape[-1], **details)
+
+
+def _lower(
+    ctx: Context,
+    operands: Sequence[Any],
+    problem: Problem,
+    platform: str,
+    backend: str | None,
+    plain: Callable[..., Sequence[Array]],
+    **attributes: Any,
+) -> Sequence[Any]:
+    """Emits a handler's call, or the operations of `plain(backend, *operands, **attributes)`."""
+    plan = plan_for(problem, platform, backend)
+    if plan.backend in ("vendor", "xla"):
+        return mlir.lower_fun(functools.partial(plain, plan.backend, **attributes))(ctx, *operands)
+    target = f"metalqr_{plan.backend}"
+    if plan.backend == "cpu" and problem.operation != "factor":
+        target += f"_{problem.operation}"
+    workspace = plan.workspace_bytes_per_matrix if platform == "cuda" else 0  # Metal pools its own
+    return _custom_call.emit(
+        ctx,
+        target,
+        operands,
+        workspace,
+        empty_first_result=problem.mode == "r",
+        plan=plan.attribute,
+        **attributes,
+    )
+
+
+def _plain_factor(platform: str, backend: str, a: Array, mode: str, positive: bool) -> list[Array]:
+    m, k = a.shape[-2], min(a.shape[-2:])
+    unit, inverse = mat.scales(a, -2)
+    a = mat.times_real(a, inverse)
+    if backend == "vendor":
+        h, tau = _vendor.reflectors(a, one_at_a_time=platform == "cuda")
+    else:
+        h, tau = _xla.reflectors(a)
+    packed = jnp.where(mat.offsets(a) >= 0, mat.times_real(h.mT, unit), h.mT)
+    if mode == "raw":
+        return [packed.mT, tau]
+    width = m if mode == "complete" else k
+    form_q = _vendor.form_q if backend == "vendor" else _xla.form_q
+    q = None if mode == "r" else form_q(h[..., :k, :], tau, width)
+    r = packed[..., :width, :]
+    if positive:
+        q, r = mat.make_positive(q, r, like=r)
+    return [mat.upper(r)] if q is None else [q, mat.upper(r)]
+
+
+def factor(
+    platform: str, ctx: Context, a: Any, *, mode: str, positive: bool, backend: str | None
+) -> Sequence[Any]:
+    aval: _compat.Aval = ctx.avals_in[0]
+    problem = problem_of("factor", aval.shape, aval.dtype, mode=mode)
+    plain = functools.partial(_plain_factor, platform)
+    return _lower(ctx, [a], problem, platform, backend, plain, mode=mode, positive=positive)
+
+
+def apply(
+    platform: str, ctx: Context, *operands: Any, adjoint: bool, backend: str | None
+) -> Sequence[Any]:
+    def plain(backend: str, h: Array, tau: Array, c: Array, adjoint: bool) -> list[Array]:
+        return [_xla.apply(h, tau, c, adjoint=adjoint)]
+
+    avals: Sequence[_compat.Aval] = ctx.avals_in
+    problem = problem_of("apply", avals[2].shape, avals[2].dtype, reflectors=avals[1].shape[-1])
+    return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)
+
+
+def solve(
+    platform: str, ctx: Context, *operands: Any, adjoint: bool, backend: str | None
+) -> Sequence[Any]:
+    def plain(backend: str, r: Array, b: Array, adjoint: bool) -> list[Array]:
+        return [(_vendor.solve if backend == "vendor" else _xla.solve)(r, b, adjoint=adjoint)]
+
+    b: _compat.Aval = ctx.avals_in[1]
+    problem = problem_of("solve", b.shape, b.dtype)
+    return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)
