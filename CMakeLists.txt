@@ -6,6 +6,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # Sets `variable` to the folder of an installed Python package, without importing it.
@@ -33,10 +34,11 @@ add_custom_command(
           ${PROJECT_SOURCE_DIR}/shaders shader_files.cc
   DEPENDS ${shaders} cmake/embed_shaders.py)
 
-file(GLOB sources CONFIGURE_DEPENDS ffi/*.cc ffi/gpu/*.cc ffi/backends/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS ffi/*.cc ffi/gpu/*.cc ffi/cuda/*.cc ffi/backends/*.cc)
 nanobind_add_module(_native NOMINSIZE ${sources} ${PROJECT_BINARY_DIR}/shader_files.cc)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(_native SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 
 add_subdirectory(ffi/cpu)

@@ -121,4 +121,20 @@ Call read_call(Operation operation, const ffi::RemainingArgs& operands,
   return call;
 }
 
+ffi::Error current_error() {
+  const auto error = [](ffi::ErrorCode code, const std::string& text) {
+    const std::string prefix = "jax_metalqr: ";
+    return ffi::Error(code, text.rfind(prefix, 0) == 0 ? text : prefix + text);
+  };
+  try {
+    throw;
+  } catch (const std::invalid_argument& cause) {
+    return error(ffi::ErrorCode::kInvalidArgument, cause.what());
+  } catch (const std::bad_alloc&) {
+    return error(ffi::ErrorCode::kResourceExhausted, "out of memory");
+  } catch (const std::exception& cause) {
+    return error(ffi::ErrorCode::kInternal, cause.what());
+  }
+}
+
 }  // namespace metalqr

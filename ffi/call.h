@@ -27,4 +27,18 @@ struct Call {
 Call read_call(Operation operation, const xla::ffi::RemainingArgs& operands,
                const xla::ffi::RemainingRets& results, const xla::ffi::Dictionary& attributes);
 
+// The exception being handled, as an error for XLA.
+xla::ffi::Error current_error();
+
+// Runs a handler's work, from which no exception may escape into XLA.
+template <typename Work>
+xla::ffi::Error guarded(const Work& work) {
+  try {
+    work();
+    return xla::ffi::Error::Success();
+  } catch (...) {
+    return current_error();
+  }
+}
+
 }  // namespace metalqr

@@ -2,12 +2,17 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <climits>
 
+#include "ffi/cuda/compiler.h"
+#include "ffi/cuda/device.h"
+#include "ffi/cuda/settings.h"
 #include "ffi/gpu/backends.h"
 #include "ffi/gpu/shader_source.h"
 #include "ffi/targets.h"
@@ -21,7 +26,9 @@ using namespace nb::literals;
 // (name, platform, handlers by stage) for each target.
 nb::list registrations() {
   nb::list all;
-  for (const Target& target : cpu_targets()) {
+  std::vector<Target> targets = cpu_targets();
+  for (Target& target : gpu_targets()) targets.push_back(std::move(target));
+  for (const Target& target : targets) {
     nb::dict stages;
     for (const auto& [stage, handler] : target.stages) {
       stages[stage.c_str()] = nb::capsule(reinterpret_cast<void*>(handler));
@@ -81,6 +88,28 @@ void bind_programs(nb::module_& m) {
         "A GPU backend's program for exactly this plan, or None if the plan does not fit.");
 }
 
+void configure_cuda(const std::vector<std::pair<int, std::vector<std::string>>>& nvrtc,
+                    const nb::bytes& cache_folder, std::optional<Limits> ceiling) {
+  cuda::Settings& settings = cuda::settings() = {{}, cache_folder.c_str(), ceiling};
+  for (const auto& [major, libraries] : nvrtc) settings.nvrtc.push_back({major, libraries});
+}
+
+void bind_devices(nb::module_& m) {
+  nb::class_<DeviceInfo>(m, "DeviceInfo")
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("cores", &DeviceInfo::cores)
+      .def_ro("limits", &DeviceInfo::limits);
+  m.def("configure_cuda", &configure_cuda, "nvrtc"_a, "cache_folder"_a, "ceiling"_a.none());
+  m.def("cuda_gpu", &cuda::describe_first_gpu, "Raises RuntimeError if there is none.");
+  m.def(
+      "cuda_compile_log",
+      [](const Kernel& kernel, int capability) {
+        return cuda::Compiler(INT_MAX).compile(kernel, capability).log;
+      },
+      "kernel"_a, "capability"_a = 90, nb::call_guard<nb::gil_scoped_release>(),
+      "Compiles as the CUDA device does, without a GPU. The log counts registers and spills.");
+}
+
 }  // namespace
 }  // namespace metalqr
 
@@ -89,4 +118,5 @@ NB_MODULE(_native, m) {
   m.attr("LONGEST_SIDE") = metalqr::kLongestSide;
   m.def("registrations", &metalqr::registrations);
   metalqr::bind_programs(m);
+  metalqr::bind_devices(m);
 }

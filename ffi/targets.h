@@ -16,5 +16,6 @@ struct Target {
 };
 
 std::vector<Target> cpu_targets();
+std::vector<Target> gpu_targets();
 
 }  // namespace metalqr

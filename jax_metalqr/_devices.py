@@ -1,21 +1,67 @@
-"""Describes the GPU that a platform's calls would run on."""
+"""Describes the GPU that a platform's calls would run on, and sets up the CUDA device."""
 
 import functools
+import importlib.util
 import os
+import pathlib
+from typing import Literal
 
 from jax_metalqr import _native
 from jax_metalqr._plan import Gpu
 
-# Stands in when a program is exported from a machine with no NVIDIA GPU. A plan is only a hint,
-# so a smaller GPU still runs that program.
-_H100 = Gpu("NVIDIA H100 (assumed)", "nvidia", 132, _native.Limits(227 * 1024, 1024, 255))
+APPLE_LIMITS = _native.Limits(scratch_bytes=32 * 1024, threads=1024, registers=128)
+H100_LIMITS = _native.Limits(scratch_bytes=227 * 1024, threads=1024, registers=255)
 
 
 @functools.cache
 def gpu(platform: str) -> Gpu | None:
     """The NVIDIA GPU for platform "cuda"; for "cpu", the Metal GPU if there is one."""
-    if platform != "cuda":
-        return None
-    if os.environ.get("JAX_METALQR_PROFILE") == "apple":
-        return Gpu(_H100.name, "apple", _H100.cores, _native.Limits(32 * 1024, 1024, 128))
-    return _H100
+    return _cuda_gpu() if platform == "cuda" else None
+
+
+def _cuda_gpu() -> Gpu:
+    family = _cuda_family()
+    try:
+        found = _native.cuda_gpu()
+    except RuntimeError:
+        # A program is being exported. Its plans are hints, so a smaller GPU runs it too.
+        limits = APPLE_LIMITS if family == "apple" else H100_LIMITS
+        return Gpu("NVIDIA H100 (assumed)", family, 132, limits)
+    return Gpu(found.name, family, found.cores, found.limits)
+
+
+def _cuda_family() -> Literal["nvidia", "apple"]:
+    profile = os.environ.get("JAX_METALQR_PROFILE", "")
+    if profile not in ("", "apple"):
+        raise ValueError(f"JAX_METALQR_PROFILE must be 'apple' or unset, not {profile!r}")
+    return "apple" if profile else "nvidia"
+
+
+def _nvrtc_places() -> list[tuple[int, list[str]]]:
+    """(CUDA version, libraries in the order to load them): NVIDIA's wheels, then the system's."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = (wheels and wheels.submodule_search_locations) or []
+    places = []
+    for major, folder in ((13, "cu13/lib"), (12, "cuda_nvrtc/lib")):
+        for root in roots:
+            path = pathlib.Path(root, folder)
+            # NVRTC opens its built-ins by name, which finds them only once they are loaded.
+            if files := [*path.glob("libnvrtc-builtins.so.*"), *path.glob("libnvrtc.so.*")]:
+                places.append((major, [str(file) for file in files]))
+    return places + [(major, [f"libnvrtc.so.{major}"]) for major in (13, 12)]
+
+
+def _cache_folder() -> str:
+    """Where compiled CUDA kernels are kept; empty for nowhere."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    default = os.path.join(home, "jax_metalqr") if os.path.isabs(home) else ""
+    folder = os.environ.get("JAX_METALQR_CACHE_DIR", default)
+    return folder and os.path.abspath(folder)
+
+
+# On import, because an exported program reaches the handlers without any lowering.
+_native.configure_cuda(
+    _nvrtc_places(),
+    os.fsencode(_cache_folder()),
+    APPLE_LIMITS if _cuda_family() == "apple" else None,
+)

@@ -27,7 +27,8 @@ void append(std::string_view path, std::set<std::string_view>& seen, std::string
 std::string shader_source(const Kernel& kernel, std::string_view dialect) {
   std::string source = "#define KERNEL_SCALAR " + std::string(info(kernel.dtype).shader_name) +
                        "\n#define KERNEL_FUNCTION " + kernel.function +
-                       "\n#define KERNEL_THREADS " + std::to_string(kernel.threads) + "\n";
+                       "\n#define KERNEL_THREADS " + std::to_string(kernel.threads) +
+                       "\n#define KERNEL_REGISTERS " + std::to_string(kernel.registers) + "\n";
   const std::string stem = "dialect/" + std::string(dialect);
   std::set<std::string_view> seen;
   for (const std::string& path : {stem + ".h", kernel.file, stem + "_entry.h"}) {

@@ -1,0 +1,100 @@
+#include "ffi/cuda/compiler.h"
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "ffi/cuda/disk_cache.h"
+#include "ffi/cuda/settings.h"
+#include "ffi/gpu/shader_source.h"
+
+namespace metalqr::cuda {
+namespace {
+
+Library load_nvrtc(int newest_cuda_major) {
+  std::string reasons;
+  for (const NvrtcFiles& files : settings().nvrtc) {
+    if (files.cuda_major > newest_cuda_major) continue;
+    try {
+      return std::vector<Library>(files.libraries.begin(), files.libraries.end()).back();
+    } catch (const std::runtime_error& error) {
+      reasons += std::string("\n  ") + error.what();
+    }
+  }
+  throw std::runtime_error(
+      "found no NVRTC that this driver supports; install jax[cuda13] or jax[cuda12]" + reasons);
+}
+
+// NVRTC reports no patch level, so the size of its file stands in for that.
+std::string version_of(const Library& nvrtc) {
+  const Library::Symbol symbol = nvrtc["nvrtcVersion"];
+  int (*get_version)(int*, int*) = symbol;
+  int major = 0, minor = 0;
+  get_version(&major, &minor);
+  Dl_info place;
+  dladdr(symbol.address, &place);
+  return "NVRTC " + std::to_string(major) + "." + std::to_string(minor) + " (" +
+         std::to_string(std::filesystem::file_size(place.dli_fname)) + " bytes)";
+}
+
+std::vector<std::string> options(int capability) {
+  return {"--gpu-architecture=sm_" + std::to_string(capability), "--std=c++17",
+          "--device-as-default-execution-space", "--ptxas-options=-v"};
+}
+
+}  // namespace
+
+Compiler::Compiler(int newest_cuda_major)
+    : nvrtc_(load_nvrtc(newest_cuda_major)), version_(version_of(nvrtc_)) {}
+
+Compilation Compiler::compile(const Kernel& kernel, int capability) const {
+  int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) =
+      nvrtc_["nvrtcCreateProgram"];
+  int (*run)(void*, int, const char* const*) = nvrtc_["nvrtcCompileProgram"];
+  int (*destroy)(void**) = nvrtc_["nvrtcDestroyProgram"];
+  const char* (*error_text)(int) = nvrtc_["nvrtcGetErrorString"];
+
+  Compilation result;
+  const auto check = [&](int status) {
+    if (status == 0) return;
+    throw std::runtime_error(version_ + " could not compile " + kernel.function + " for sm_" +
+                             std::to_string(capability) + ": " + error_text(status) + "\n" +
+                             result.log);
+  };
+  void* program = nullptr;
+  const std::string source = shader_source(kernel, "cuda");
+  check(create(&program, source.c_str(), kernel.file.c_str(), 0, nullptr, nullptr));
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, destroy);
+
+  const auto fetch = [&](const std::string& function) {
+    int (*get_size)(void*, size_t*) = nvrtc_[(function + "Size").c_str()];
+    int (*get)(void*, char*) = nvrtc_[function.c_str()];
+    size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get(program, bytes.data()));
+    return bytes;
+  };
+  const std::vector<std::string> words = options(capability);
+  std::vector<const char*> arguments;
+  for (const std::string& word : words) arguments.push_back(word.c_str());
+  const int status = run(program, static_cast<int>(arguments.size()), arguments.data());
+  result.log = fetch("nvrtcGetProgramLog").c_str();  // without its final NUL
+  check(status);
+  result.cubin = fetch("nvrtcGetCUBIN");
+  return result;
+}
+
+std::string Compiler::cached_cubin(const Kernel& kernel, int capability) const {
+  std::string key = version_;
+  for (const std::string& word : options(capability)) key += " " + word;
+  key += "\n" + shader_source(kernel, "cuda");
+
+  const DiskCache cache(settings().cache_folder);
+  if (std::optional<std::string> stored = cache.read(key)) return *stored;
+  std::string cubin = compile(kernel, capability).cubin;
+  cache.write(key, cubin);
+  return cubin;
+}
+
+}  // namespace metalqr::cuda

@@ -1,0 +1,35 @@
+// Compiles kernels with NVRTC. It needs no GPU.
+#pragma once
+
+#include <string>
+
+#include "ffi/cuda/library.h"
+#include "ffi/gpu/program.h"
+
+namespace metalqr::cuda {
+
+struct Compilation {
+  std::string cubin;
+  std::string log;  // warnings, and the assembler's count of registers and spills
+};
+
+// `capability` is a compute capability, such as 90. Failures throw std::runtime_error.
+class Compiler {
+ public:
+  // Loads the first NVRTC in the settings whose code runs on a driver for this CUDA version.
+  explicit Compiler(int newest_cuda_major);
+
+  Compilation compile(const Kernel& kernel, int capability) const;
+
+  // The cubin from the disk cache; else it is compiled and stored there.
+  std::string cached_cubin(const Kernel& kernel, int capability) const;
+
+  // Tells builds of NVRTC apart.
+  const std::string& version() const { return version_; }
+
+ private:
+  Library nvrtc_;
+  std::string version_;
+};
+
+}  // namespace metalqr::cuda

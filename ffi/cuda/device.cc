@@ -1,0 +1,110 @@
+#include "ffi/cuda/device.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "ffi/cuda/compiler.h"
+#include "ffi/cuda/driver.h"
+#include "ffi/cuda/executable.h"
+#include "ffi/cuda/settings.h"
+#include "ffi/gpu/kernel_cache.h"
+#include "ffi/gpu/shader_source.h"
+
+namespace metalqr::cuda {
+namespace {
+
+constexpr int kMostRegisters = 255;
+
+int attribute(int gpu, DeviceAttribute which) {
+  int value;
+  driver().device_attribute(&value, which, gpu);
+  return value;
+}
+
+DeviceInfo describe(int gpu) {
+  char name[256];
+  driver().device_name(name, sizeof name, gpu);
+  Limits limits = {attribute(gpu, kMaxSharedMemoryPerBlockOptIn),
+                   attribute(gpu, kMaxThreadsPerBlock), kMostRegisters};
+  if (const std::optional<Limits>& ceiling = settings().ceiling) {
+    limits = {std::min(limits.scratch_bytes, ceiling->scratch_bytes),
+              std::min(limits.threads, ceiling->threads),
+              std::min(limits.registers, ceiling->registers)};
+  }
+  return {name, attribute(gpu, kMultiprocessorCount), limits};
+}
+
+const Compiler& compiler() {
+  static const auto* const loaded = [] {
+    int version;  // 1000 * major + 10 * minor
+    driver().version(&version);
+    return new Compiler(version / 1000);
+  }();
+  return *loaded;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(Context context, int gpu)
+      : context_(context),
+        info_(describe(gpu)),
+        capability_(10 * attribute(gpu, kComputeCapabilityMajor) +
+                    attribute(gpu, kComputeCapabilityMinor)),
+        most_scratch_(attribute(gpu, kMaxSharedMemoryPerBlockOptIn)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  std::unique_ptr<Executable> load(Program program) override {
+    fit(program, info_.limits);
+    auto functions = kernels_.get(program, [&](const Kernel& kernel) { return compile(kernel); });
+    return make_executable(std::move(program), std::move(functions), workspaces_);
+  }
+
+ private:
+  Function compile(const Kernel& kernel) const {
+    const std::string cubin = compiler().cached_cubin(kernel, capability_);
+    driver().set_current_context(context_);  // this thread is the kernel cache's own
+    Module module;
+    driver().load_module(&module, cubin.data());
+    Function function;
+    driver().module_function(&function, module, kEntryPoint);
+    // Only a permission, needed above 48 KB. A launch takes what it asks for.
+    driver().set_attribute(function, kMaxDynamicSharedSizeBytes, most_scratch_);
+    return function;
+  }
+
+  const Context context_;
+  const DeviceInfo info_;
+  const int capability_, most_scratch_;
+  KernelCache<Function> kernels_;
+  Workspaces workspaces_;
+};
+
+}  // namespace
+
+Device& current_device() {
+  // XLA keeps a GPU's context for the life of the process, and so do we.
+  static auto* const mutex = new std::mutex;
+  static auto* const devices = new std::map<Context, CudaDevice>;
+  Context context;
+  driver().current_context(&context);
+  const std::lock_guard lock(*mutex);
+  auto found = devices->find(context);
+  if (found == devices->end()) {
+    int gpu;
+    driver().current_device(&gpu);
+    found = devices->try_emplace(context, context, gpu).first;
+  }
+  return found->second;
+}
+
+DeviceInfo describe_first_gpu() {
+  driver().init(0);
+  int gpu;
+  driver().device(&gpu, 0);
+  return describe(gpu);
+}
+
+}  // namespace metalqr::cuda
