@@ -105,7 +105,9 @@ def _batch(
         shape = (*last.shape[: position + 2], *result.shape[position + 1 :])
         return [result.reshape(*result.shape[:position], *shape[position:])], [position]
     if None in axes:
-        operands = align(*(x[None] if a is None else x for x, a in zip(operands, axes, strict=True)))
+        operands = align(
+            *(x[None] if a is None else x for x, a in zip(operands, axes, strict=True))
+        )
     results = primitive.bind(*operands, **params)
     return results, [0] * len(results)
 

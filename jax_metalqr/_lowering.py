@@ -103,4 +103,6 @@ def solve(
 
     b: _compat.Aval = ctx.avals_in[1]
     problem = problem_of("solve", b.shape, b.dtype)
+    if platform == "cpu":
+        backend = backend or "vendor"
     return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)

@@ -22,13 +22,14 @@ _COMPLETE_R = "complete r"
 def factor_shapes(a: Shape, *, mode: str, **_: Any) -> list[Shape]:
     m, n = a
     k = min(m, n)
-    return {
+    shapes: dict[str, list[Shape]] = {
         "reduced": [(m, k), (k, n)],
         "complete": [(m, m), (m, n)],
         "r": [(k, n)],
         "raw": [(n, m), (k,)],
         _COMPLETE_R: [(m, n)],
-    }[mode]
+    }
+    return shapes[mode]
 
 
 def _is_empty(ctx: mlir.LoweringRuleContext) -> bool:
@@ -48,7 +49,8 @@ def _lower_factor(platform: str, ctx: Any, a: Any, *, mode: str, **params: Any) 
     if _is_empty(ctx):
         return mlir.lower_fun(lambda a: _factor_of_empty(a, mode))(ctx, a)
     if mode == _COMPLETE_R:
-        return mlir.lower_fun(lambda a: [mat.pad(*factor(a, "r", **params), *a.shape[-2:])])(ctx, a)
+        padded = mlir.lower_fun(lambda a: [mat.pad(factor(a, "r", **params)[0], *a.shape[-2:])])
+        return padded(ctx, a)
     return _lowering.factor(platform, ctx, a, mode=mode, **params)
 
 
@@ -118,7 +120,9 @@ def _apply_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[list[Array],
             "ormqr has a derivative in c only, not in the reflectors. Multiply by the Q of mode "
             "'reduced' or 'complete' instead."
         )
-    return [apply(h, tau, c, **params)], [apply(h, tau, ad.instantiate_zeros(tangents[2]), **params)]
+    return [apply(h, tau, c, **params)], [
+        apply(h, tau, ad.instantiate_zeros(tangents[2]), **params)
+    ]
 
 
 def _solve_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[list[Array], list[Array]]:
