@@ -12,11 +12,9 @@ from jax_metalqr import _compat
 
 MODES = ("reduced", "complete", "r", "raw")
 
-_COMPUTED_IN = {
-    "float16": "float32",
-    "bfloat16": "float32",
-    **{name: name for name in ("float32", "float64", "complex64", "complex128")},
-}
+DTYPES = ("float32", "float64", "complex64", "complex128")
+
+_COMPUTED_IN = {"float16": "float32", "bfloat16": "float32", **{name: name for name in DTYPES}}
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
@@ -62,3 +60,13 @@ def promote(**arrays: Array) -> tuple[list[Array], np.dtype]:
     names = " and ".join(arrays)
     returned, computed = dtypes(names, jnp.result_type(*(x.dtype for x in arrays.values())))
     return [x.astype(computed) for x in arrays.values()], returned
+
+
+def equal_ranks(**matrices: Array) -> list[Array]:
+    """Batches of matrices with leading axes added, so that they broadcast axis by axis."""
+    batches = {name: x.shape[:-2] for name, x in matrices.items()}
+    try:
+        rank = 2 + len(jnp.broadcast_shapes(*batches.values()))
+    except ValueError:
+        raise ValueError(f"The batch axes must broadcast; got {batches}.") from None
+    return [x[(None,) * (rank - x.ndim)] for x in matrices.values()]

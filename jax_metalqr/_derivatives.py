@@ -14,7 +14,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.interpreters import ad
 
 from jax_metalqr import _batched
@@ -50,9 +50,8 @@ class _Factors:
     def __init__(self, a: Array, q: Array, r: Array, backend: str | None, total: Total) -> None:
         self._backend = backend
         k = q.shape[-1]
-        a0, q0, r0 = map(lax.stop_gradient, (a, q, r))
-        terms = _NOISE * np.finfo(a.dtype).eps * mat.size_of(a0[..., :k]) * mat.size_of(q0)
-        self.dead = abs(mat.diagonal(r0).real) <= total(terms.sum(-2, keepdims=True))
+        terms = _NOISE * np.finfo(a.dtype).eps * mat.size_of(a[..., :k]) * mat.size_of(q)
+        self.dead = abs(mat.diagonal(r).real) <= total(terms.sum(-2, keepdims=True))
         slope = jnp.where(self.dead.any(-1, keepdims=True), np.array(np.nan, a.dtype), 1)
         self.q, self.r = (_with_slope_p.bind(slope, x)[0] for x in (q, r))
         square = self.r[..., :k]

@@ -8,7 +8,7 @@ import numpy as np
 from jax_metalqr import _gpu_plans
 from jax_metalqr._plan import Gpu, Plan, Problem
 
-BACKENDS = (*_gpu_plans.BACKENDS, "cpu", "vendor", "xla")
+BACKENDS: tuple[str, ...] = (*_gpu_plans.BACKENDS, "cpu", "vendor", "xla")
 
 # Where JAX has a QR of its own.
 VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")

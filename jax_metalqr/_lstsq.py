@@ -1,0 +1,143 @@
+"""`lstsq`: products with the pseudo-inverse P of a matrix of full rank, without forming Q."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.interpreters import ad
+from jax.typing import ArrayLike
+
+from jax_metalqr import _arguments, _batched, _primitives
+from jax_metalqr import _matrices as mat
+from jax_metalqr._batched import Shape
+from jax_metalqr._matrices import product
+
+
+def lstsq(a: ArrayLike, b: ArrayLike) -> Array:
+    """The x that minimizes |a x - b|; for wide `a`, the solution of least norm.
+
+    `a` must have full rank. Where it is rank-deficient to working precision, that matrix's whole
+    solution is NaN; `jax.numpy.linalg.lstsq` takes such matrices. Batch axes broadcast.
+
+    Args:
+        a: [..., m, n].
+        b: Matrices [..., m, p]; or vectors [..., m], if it has fewer dimensions than `a`.
+
+    Returns:
+        [..., n, p], or [..., n].
+    """
+    return _lstsq(_arguments.array("a", a), _arguments.array("b", b))
+
+
+@jax.jit
+def _lstsq(a: Array, b: Array) -> Array:
+    _arguments.check_matrices("a", a.shape)
+    m, n = a.shape[-2:]
+    vectors = b.ndim < a.ndim
+    if b.ndim == 0 or b.shape[-1 if vectors else -2] != m:
+        raise ValueError(
+            f"For a of shape {a.shape}, b must be [..., {m}] with fewer dimensions than a, or else "
+            f"[..., {m}, p]; got {b.shape}."
+        )
+    (a, b), dtype = _arguments.promote(a=a, b=b[..., None] if vectors else b)
+    _arguments.check_matrices("b", b.shape)
+    a, b = _arguments.equal_ranks(a=a, b=b)
+    if 0 in (m, n):
+        x = product(a.mT, b)
+    else:
+        tall = a if m >= n else mat.adjoint(a)
+        operands = _batched.align(tall, *_prepare_p.bind(tall), b)
+        (x,) = _pseudo_inverse_p.bind(*operands, adjoint=m < n)
+    return (x[..., 0] if vectors else x).astype(dtype)
+
+
+def _norms(x: Array, axis: int) -> Array:
+    return jnp.sqrt(mat.squared(x).sum(axis, keepdims=True))
+
+
+def _has_full_rank(r: Array, rows: int) -> Array:
+    """Whether R with unit columns is further from singular than rounding can have moved it.
+
+    Unpivoted QR need not leave a small pivot, so a step of inverse iteration estimates the
+    smallest singular value. The estimate is from above, and sharp where that value stands apart.
+    """
+    norms = _norms(r, -2)
+    start = np.random.default_rng(0).standard_normal(r.shape[-1]).astype(norms.dtype)
+    y = _primitives.solve(r, (norms * lax.expand_dims(start, range(r.ndim - 1))).astype(r.dtype))
+    z = mat.times_real(_primitives.solve(r, y, adjoint=True), norms)
+    noise = (8 + min(rows, 4096) ** 0.5 / 2) * np.finfo(r.dtype).eps
+    return _norms(z, -1) * noise < _norms(y, -1)
+
+
+def _prepare(a: Array) -> list[Array]:
+    """Reflectors, and R D and the row D for a diagonal D. A deficient rank makes D NaN."""
+    m, n = a.shape[-2:]
+    h, tau = _primitives.factor(a, "raw")
+    r = mat.upper(h[..., :n].mT)
+    _, d = mat.scales(r, -2)
+    r = mat.times_real(r, d)
+    return [h, tau, r, jnp.where(_has_full_rank(r, m), d, np.nan).astype(a.dtype)]
+
+
+def _prepared_shapes(a: Shape) -> list[Shape]:
+    m, n = a
+    return [(n, m), (n,), (n, n), (1, n)]
+
+
+def _prepare_jvp(primals: Any, _: Any) -> tuple[list[Array], list[Array]]:
+    """The factors count as constants: the product's rule differentiates `a` itself."""
+    factors = _prepare_p.bind(*primals)
+    return factors, [jnp.zeros_like(x) for x in factors]
+
+
+_prepare_p = _batched.define("metalqr_prepare", _prepared_shapes, _batched.lowering_of(_prepare))
+ad.primitive_jvps[_prepare_p] = _prepare_jvp
+
+
+def _pseudo_inverse(
+    a: Array, h: Array, tau: Array, r: Array, d: Array, b: Array, *, adjoint: bool
+) -> list[Array]:
+    """P B = R^-1 Q^H B for a tall `a`, or P^H B."""
+    m, n = a.shape[-2:]
+    if adjoint:
+        y = mat.adjoint(_primitives.solve(r, mat.times_real(mat.adjoint(b), d.real)))
+        return [_primitives.apply(h, tau, mat.pad(y, m, b.shape[-1]), adjoint=False)]
+    y = _primitives.apply(h, tau, b, adjoint=True)[..., :n, :]
+    return [mat.adjoint(mat.times_real(_primitives.solve(r, mat.adjoint(y), adjoint=True), d.real))]
+
+
+def _product_shapes(a: Shape, *rest: Shape, adjoint: bool) -> list[Shape]:
+    return [(a[0] if adjoint else a[1], rest[-1][1])]
+
+
+def _pseudo_inverse_jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, adjoint: bool
+) -> tuple[list[Array], list[Array]]:
+    """dP = -P dA P + P P^H dA^H (I - A P)."""
+    a, b, da, db = primals[0], primals[-1], tangents[0], tangents[-1]
+
+    def times(x: Array, adjoint: bool) -> Array:
+        return _pseudo_inverse_p.bind(*primals[:-1], x, adjoint=adjoint)[0]
+
+    x = times(b, adjoint)
+    if type(da) is ad.Zero:
+        return [x], [times(ad.instantiate_zeros(db), adjoint)]
+    right = -product(mat.adjoint(da) if adjoint else da, x)
+    if type(db) is not ad.Zero:
+        right += db
+    if adjoint:
+        t = product(da, times(x, False))
+        return [x], [times(right - product(mat.adjoint(a), t), True) + t]
+    if a.shape[-2] > a.shape[-1]:
+        right += times(product(mat.adjoint(da), b - product(a, x)), True)
+    return [x], [times(right, False)]
+
+
+_pseudo_inverse_p = _batched.define(
+    "metalqr_pseudo_inverse", _product_shapes, _batched.lowering_of(_pseudo_inverse), free_axis=-1
+)
+ad.primitive_jvps[_pseudo_inverse_p] = _pseudo_inverse_jvp
+_primitives.transpose_by_adjoint(_pseudo_inverse_p)
