@@ -46,7 +46,7 @@ def qr(
         backend: By default the fastest. A named one is used, or refused with a ValueError.
     """
     _arguments.check_choice("mode", mode, _arguments.MODES)
-    _arguments.check_choice("backend", backend, (None, *_routing.BACKENDS))
+    _arguments.check_choice("backend", backend, (None, *_routing.backends()))
     _arguments.check_flag("positive", positive)
     return _jitted_qr(mode, bool(positive), backend)(_arguments.array("a", a))
 

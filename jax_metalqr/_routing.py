@@ -8,8 +8,6 @@ import numpy as np
 from jax_metalqr import _gpu_plans
 from jax_metalqr._plan import Gpu, Plan, Problem
 
-BACKENDS: tuple[str, ...] = (*_gpu_plans.BACKENDS, "cpu", "vendor", "xla")
-
 # Where JAX has a QR of its own.
 VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
@@ -28,6 +26,11 @@ class Crossover:
 
 # The widths and the least speed-up are metal-linalg's, from an M5 Pro. The other two are assumed.
 APPLE = Crossover("Apple GPU or CPU (an estimate)", 512, 1448, 2.4, 200e9, 15e-12)
+
+
+def backends() -> tuple[str, ...]:
+    """The names that a caller may give."""
+    return (*_gpu_plans.BACKENDS, "cpu", "vendor", "xla")
 
 
 def route(
