@@ -66,8 +66,6 @@ struct Problem {
   bool adjoint = false;    // kApply, kSolve
 };
 
-enum Slot { kInput0, kInput1, kInput2, kOutput0, kOutput1, kWorkspace, kSlots };
-
 // The buffers of a call. An unused slot has no bytes.
 struct Batch {
   struct Buffer {

@@ -15,7 +15,17 @@ using ::copysign;
 using ::fabs;
 using ::fma;
 using ::fmax;
-using ::sqrt;
+
+INLINE float rough_rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE double rough_rsqrt(double x) { return rsqrt(x); }
+INLINE double rough_reciprocal(double x) { return 1 / x; }
 
 template <typename To, typename From>
 INLINE To bit_cast(From x) {

@@ -16,7 +16,16 @@ using metal::copysign;
 using metal::fabs;
 using metal::fma;
 using metal::fmax;
-using metal::sqrt;
+
+// Each within a few units in the last place, for normal arguments and results.
+template <typename R>
+INLINE R rough_rsqrt(R x) {
+  return metal::rsqrt(x);
+}
+template <typename R>
+INLINE R rough_reciprocal(R x) {
+  return R(1) / x;
+}
 
 template <typename To, typename From>
 INLINE To bit_cast(From x) {

@@ -1,0 +1,93 @@
+// The host's side of shaders/tile.h: which tiles exist, and what scratch they need.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "ffi/gpu/program.h"
+
+namespace metalqr {
+
+constexpr int64_t divide_up(int64_t x, int64_t y) { return (x + y - 1) / y; }
+constexpr int64_t round_up(int64_t x, int64_t y) { return divide_up(x, y) * y; }
+constexpr bool is_power_of_two(int64_t x) { return x > 0 && (x & (x - 1)) == 0; }
+
+// "name<first, rest...>"
+template <typename... Numbers>
+std::string instance(const std::string& name, const std::string& first, Numbers... rest) {
+  return ((name + "<" + first) + ... + (", " + std::to_string(rest))) + ">";
+}
+
+// Sizes of scratch are in scalars.
+struct Team {
+  Dtype dtype;
+  int64_t row_threads, column_threads, row_slots, column_slots;
+  bool publish = false;
+
+  // The smallest tile of this grid that holds a matrix, or nothing if there is none.
+  static std::optional<Team> holding(Dtype dtype, int64_t row_threads, int64_t column_threads,
+                                     int64_t rows, int64_t columns) {
+    if (!is_power_of_two(row_threads) || column_threads <= 0) return {};
+    const Team team = {dtype, row_threads, column_threads, divide_up(rows, row_threads),
+                       divide_up(columns, column_threads)};
+    const bool is_grid = team.columns_spread()
+                             ? team.threads() % 32 == 0
+                             : is_power_of_two(column_threads) && column_threads <= 32;
+    // No GPU gives a thread more than 1 KB of registers.
+    if (!is_grid || team.row_slots * team.column_slots > 1024 / info(dtype).bytes) return {};
+    return team;
+  }
+
+  int64_t threads() const { return row_threads * column_threads; }
+  int64_t rows() const { return row_threads * row_slots; }
+  int64_t columns() const { return column_threads * column_slots; }
+  int64_t pack() const { return 16 / info(dtype).bytes; }
+  bool rows_spread() const { return row_threads > 32; }
+  bool columns_spread() const { return threads() > 32 && !rows_spread(); }
+
+  int64_t mailbox() const { return round_up(row_slots, pack()) * row_threads + 4; }
+
+  // For the mailboxes of `factor` and `form_q`, where they use any.
+  int64_t mailboxes(int64_t count) const {
+    return columns_spread() || publish ? count * mailbox() : 0;
+  }
+
+  // For partial sums, and then either `own` or what loads and stores use.
+  int64_t scratch(int64_t own) const {
+    const int64_t partials =
+        rows_spread() ? 2 * threads() / 32 * column_threads * round_up(column_slots, 4) : 0;
+    const int64_t lanes = 32 / row_threads;
+    const bool exchanges = columns_spread() && lanes < 2 * pack();
+    return partials +
+           std::max(own, exchanges ? 2 * pack() * row_threads * (column_threads + lanes) : 0);
+  }
+
+  std::string type() const {
+    return instance("Tile", std::string(info(dtype).shader_name), row_threads, column_threads,
+                    row_slots, column_slots, publish);
+  }
+};
+
+// The kernel `name<tile, arguments...>` of name.metal, or nothing if it breaks a limit.
+// `registers` is the plan's wish, or 0.
+template <typename... Numbers>
+std::optional<Kernel> team_kernel(const std::string& name, const Team& team, int64_t threads,
+                                  int64_t scratch, int registers, const Limits& limits,
+                                  Numbers... arguments) {
+  const int64_t bytes = round_up(scratch * info(team.dtype).bytes, 16);
+  if (threads % 32 != 0 || threads > limits.threads || bytes > limits.scratch_bytes) return {};
+  return Kernel{name + ".metal",
+                instance(name, team.type(), arguments...),
+                team.dtype,
+                static_cast<int>(threads),
+                static_cast<int>(bytes),
+                registers >= 32 ? std::min(registers, limits.registers) : limits.registers};
+}
+
+// Of one multiplication and addition.
+constexpr double flops(Dtype dtype) {
+  return dtype == Dtype::kComplex64 || dtype == Dtype::kComplex128 ? 8 : 2;
+}
+
+}  // namespace metalqr
