@@ -1,15 +1,72 @@
 """Chooses a GPU backend and its kernel parameters."""
 
+import dataclasses
+from collections.abc import Iterator
+
+from jax_metalqr import _native
 from jax_metalqr._plan import Gpu, Plan, Problem
 
-BACKENDS = ("register", "threadgroup", "streaming", "blocked")
+BACKENDS = ("register", "threadgroup", "streaming")
+
+_REACH = {
+    "register": "matrices that fit the registers of a SIMD-group, about 32 x 32",
+    "threadgroup": "matrices of up to 4096 rows",
+    "streaming": "matrices of up to 4096 rows",
+    "apply": "matrices of up to 4096 rows",
+}
 
 
 def plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
     """The fastest plan, of `backend` if one is named, or None if no kernel takes the problem."""
+    for name, rule, parameters in _candidates(problem, gpu):
+        if backend not in (None, name):
+            continue
+        candidate = Plan(name, gpu.name, rule, gpu.family, parameters)
+        program = _native.program(
+            name,
+            candidate.attribute,
+            gpu.limits,
+            problem.dtype.name,
+            problem.rows,
+            problem.columns,
+            problem.mode,
+            reflectors=problem.reflectors,
+        )
+        if program is not None:
+            size = program.workspace_bytes
+            return dataclasses.replace(candidate, workspace_bytes_per_matrix=size)
     return None
 
 
 def reach(backend: str) -> str:
     """The shapes that a backend takes, in words."""
-    raise NotImplementedError
+    return _REACH[backend]
+
+
+def _candidates(problem: Problem, gpu: Gpu) -> Iterator[tuple[str, str, dict[str, int]]]:
+    m, n = problem.rows, problem.columns
+    slots = (gpu.limits.registers + 1) // 4 * 4 // problem.dtype.itemsize
+    if problem.operation == "factor":
+        width = max(m, n) if problem.mode == "complete" else n
+        for threads in (1, 2, 4, 8, 16, 32, 64, 128, 256):
+            for down in (1, 2, 4, 8, 16, 32):
+                across = threads // down
+                if across and -(-m // down) * (1 + -(-width // across)) <= slots:
+                    grid = {"row_threads": down, "column_threads": across, "stage": min(across, 8)}
+                    yield "register" if threads <= 32 else "threadgroup", "fits on chip", grid
+        down = 1
+    down = 8
+    while down * slots // 4 < m and down < 256:
+        down *= 2
+    across = max(128 // down, 1)
+    block = across * (4 if down * slots // 4 >= m else 2)
+    apply = {"row_threads": down, "column_threads": across, "block": block, "loops": 2}
+    apply["chunk"] = max(across // 2, 1)
+    panel = {"panel": block, "panel_row_threads": down, "panel_column_threads": across}
+    if m > 4096:
+        return
+    if problem.operation == "apply":
+        yield "apply", "columns fit a team", apply
+    else:
+        yield "streaming", "columns fit a team", apply | panel | {"span": block}
+        yield "threadgroup", "columns fit a team", apply | panel

@@ -43,6 +43,17 @@ class Plan:
     parameters: Mapping[str, int] = dataclasses.field(default_factory=dict)
     workspace_bytes_per_matrix: int = 0
 
+    def __str__(self) -> str:
+        lines = {
+            "backend": self.backend,
+            "device": self.device,
+            "parameters": ", ".join(f"{name}={value}" for name, value in self.parameters.items()),
+            "workspace": f"{self.workspace_bytes_per_matrix} bytes a matrix",
+            "rule": self.rule,
+            "table": self.table,
+        }
+        return "\n".join(f"{name + ':':12}{text}" for name, text in lines.items() if text)
+
     @property
     def attribute(self) -> str:
         """The parameters as a handler reads them."""
