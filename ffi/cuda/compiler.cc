@@ -2,7 +2,7 @@
 
 #include <filesystem>
 #include <memory>
-#include <vector>
+#include <utility>
 
 #include "ffi/cuda/disk_cache.h"
 #include "ffi/cuda/settings.h"
@@ -25,27 +25,31 @@ Library load_nvrtc(int newest_cuda_major) {
       "found no NVRTC that this driver supports; install jax[cuda13] or jax[cuda12]" + reasons);
 }
 
-// NVRTC reports no patch level, so the size of its file stands in for that.
-std::string version_of(const Library& nvrtc) {
-  const Library::Symbol symbol = nvrtc["nvrtcVersion"];
+}  // namespace
+
+Compiler::Compiler(int newest_cuda_major) : nvrtc_(load_nvrtc(newest_cuda_major)) {
+  const Library::Symbol symbol = nvrtc_["nvrtcVersion"];
   int (*get_version)(int*, int*) = symbol;
   int major = 0, minor = 0;
   get_version(&major, &minor);
+  // NVRTC reports no patch level, so the size of its file stands in for that.
   Dl_info place;
   dladdr(symbol.address, &place);
-  return "NVRTC " + std::to_string(major) + "." + std::to_string(minor) + " (" +
-         std::to_string(std::filesystem::file_size(place.dli_fname)) + " bytes)";
+  version_ = "NVRTC " + std::to_string(major) + "." + std::to_string(minor) + " (" +
+             std::to_string(std::filesystem::file_size(place.dli_fname)) + " bytes)";
+  if (std::pair(major, minor) < std::pair(12, 4)) {  // the first with __maxnreg__
+    throw std::runtime_error(version_ + " is too old; install 12.4 or later");
+  }
+  has_own_cache_ = std::pair(major, minor) >= std::pair(12, 9);
 }
 
-std::vector<std::string> options(int capability) {
-  return {"--gpu-architecture=sm_" + std::to_string(capability), "--std=c++17",
-          "--device-as-default-execution-space", "--ptxas-options=-v"};
+std::vector<std::string> Compiler::options(int capability) const {
+  std::vector<std::string> words = {"--gpu-architecture=sm_" + std::to_string(capability),
+                                    "--std=c++17", "--device-as-default-execution-space",
+                                    "--ptxas-options=-v"};
+  if (has_own_cache_) words.push_back("--no-cache");  // it would start the driver, and repeat ours
+  return words;
 }
-
-}  // namespace
-
-Compiler::Compiler(int newest_cuda_major)
-    : nvrtc_(load_nvrtc(newest_cuda_major)), version_(version_of(nvrtc_)) {}
 
 Compilation Compiler::compile(const Kernel& kernel, int capability) const {
   int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) =

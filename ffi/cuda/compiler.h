@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "ffi/cuda/library.h"
 #include "ffi/gpu/program.h"
@@ -24,12 +25,12 @@ class Compiler {
   // The cubin from the disk cache; else it is compiled and stored there.
   std::string cached_cubin(const Kernel& kernel, int capability) const;
 
-  // Tells builds of NVRTC apart.
-  const std::string& version() const { return version_; }
-
  private:
+  std::vector<std::string> options(int capability) const;
+
   Library nvrtc_;
-  std::string version_;
+  std::string version_;  // tells builds of NVRTC apart
+  bool has_own_cache_;
 };
 
 }  // namespace metalqr::cuda
