@@ -68,8 +68,7 @@ def _has_full_rank(r: Array, rows: int) -> Array:
     start = np.random.default_rng(0).standard_normal(r.shape[-1]).astype(norms.dtype)
     y = _primitives.solve(r, (norms * lax.expand_dims(start, range(r.ndim - 1))).astype(r.dtype))
     z = mat.times_real(_primitives.solve(r, y, adjoint=True), norms)
-    noise = (8 + min(rows, 4096) ** 0.5 / 2) * np.finfo(r.dtype).eps
-    return _norms(z, -1) * noise < _norms(y, -1)
+    return _norms(z, -1) * mat.rounding_level(rows, r.dtype) < _norms(y, -1)
 
 
 def _prepare(a: Array) -> list[Array]:

@@ -70,6 +70,11 @@ def scales(x: Array, axis: int) -> tuple[Array, Array]:
     return unit, inverse
 
 
+def rounding_level(rows: int, dtype: np.dtype) -> float:
+    """The relative size up to which a quantity in the QR of a matrix may be rounding alone."""
+    return (8 + min(rows, 4096) ** 0.5 / 2) * float(np.finfo(dtype).eps)
+
+
 def make_positive(q: Array | None, r: Array, like: Array) -> tuple[Array | None, Array]:
     """Negates the columns of Q and rows of R at which the diagonal of `like` is negative."""
     flip = pad(diagonal(like).real, 1, r.shape[-2]) < 0

@@ -68,5 +68,4 @@ def _tsqr(a: Array, axis_name: Hashable) -> tuple[Array, Array]:
 def _tsqr_jvp(axis_name: Hashable, primals: Any, tangents: Any) -> tuple[Any, Any]:
     # Differentiating the two stages would fail wherever one shard alone is rank-deficient.
     q, r = _tsqr(primals[0], axis_name)
-    total = functools.partial(lax.psum, axis_name=axis_name)
-    return (q, r), _derivatives.reduced_tangents(primals[0], q, r, tangents[0], total=total)
+    return (q, r), _derivatives.reduced_tangents(primals[0], q, r, tangents[0], axis_name=axis_name)

@@ -16,6 +16,8 @@ from jax_metalqr._matrices import adjoint, product
 
 # The width of a panel, which bounds the work done outside matrix products.
 _PANEL = 32
+# The longest sum inside one product. Partial sums then take half the memory of the input.
+_TERMS = 2 * _PANEL
 
 State = TypeVar("State")
 
@@ -43,6 +45,17 @@ def _take(x: Array, start: Array, size: int, axis: int) -> Array:
 
 def _put(x: Array, part: Array, start: Array, axis: int) -> Array:
     return lax.dynamic_update_slice_in_dim(x, part, start, x.ndim + axis)
+
+
+def _inner(v: Array, c: Array) -> Array:
+    """V^H C, summed in pieces: XLA's product adds terms one by one, so its error grows with them."""
+    pieces = -(-v.shape[-2] // _TERMS)
+    terms = -(-v.shape[-2] // pieces)
+    v, c = (
+        mat.pad(x, pieces * terms, x.shape[-1]).reshape(*x.shape[:-2], pieces, terms, x.shape[-1])
+        for x in (v, c)
+    )
+    return product(adjoint(v), c).sum(-3)
 
 
 def _reflector(x: Array, j: Array) -> tuple[Array, Array, Array]:
@@ -81,7 +94,7 @@ def _block_reflector(panel: Array, taus: Array, first: Array) -> tuple[Array, Ar
     """V and T such that the product of a panel's reflectors is I - V T V^H."""
     below = mat.offsets(panel) - first
     v = jnp.where(below > 0, panel, (below == 0).astype(panel.dtype)).mT
-    gram = product(adjoint(v), v)
+    gram = _inner(v, v)
 
     def step(i: Array, t: Array) -> Array:
         tau = _take(taus, i, 1, -1)
@@ -92,7 +105,7 @@ def _block_reflector(panel: Array, taus: Array, first: Array) -> tuple[Array, Ar
 
 
 def _reflect(v: Array, t: Array, c: Array, conjugate: bool) -> Array:
-    return c - product(v, product(adjoint(t) if conjugate else t, product(adjoint(v), c)))
+    return c - product(v, product(adjoint(t) if conjugate else t, _inner(v, c)))
 
 
 def reflectors(a: Array) -> tuple[Array, Array]:
