@@ -20,9 +20,9 @@ MOST_ELEMENTS = 2**40
 Shape = tuple[int, ...]
 
 
-def check_size(shape: Shape) -> None:
+def check_size(shape: Shape, batch_axes: int) -> None:
     """Refuses an operand or result past the stated limits."""
-    if max(shape[-2:]) > _native.LONGEST_SIDE:
+    if max(shape[batch_axes:]) > _native.LONGEST_SIDE:
         raise ValueError(
             f"A matrix may have at most {_native.LONGEST_SIDE} rows and columns; got shape {shape}."
         )
@@ -76,7 +76,7 @@ def _result_avals(
     shapes = result_shapes(*(aval.shape[axes:] for aval in avals), **params)
     results = [_compat.with_core_shape(avals[-1], axes, shape) for shape in shapes]
     for aval in (*avals, *results):
-        check_size(aval.shape)
+        check_size(aval.shape, axes)
     return results
 
 

@@ -48,7 +48,7 @@ def _put(x: Array, part: Array, start: Array, axis: int) -> Array:
 
 
 def _inner(v: Array, c: Array) -> Array:
-    """V^H C, summed in pieces: XLA's product adds terms one by one, so its error grows with them."""
+    """V^H C, summed in pieces: the error of XLA's product grows with the length of its sums."""
     pieces = -(-v.shape[-2] // _TERMS)
     terms = -(-v.shape[-2] // pieces)
     v, c = (

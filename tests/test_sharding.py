@@ -107,7 +107,7 @@ def test_tsqr_moves_nothing_that_grows_with_the_rows():
 def test_tsqr_derivatives_hold_where_a_shard_is_zero():
     def derivatives(qr):
         gradient = jax.grad(lambda x: sum(jnp.sin(y).sum() for y in qr(x)))
-        return jax.jit(lambda x: jax.jvp(gradient, (x,), (normal(32, 3, seed=1),)))(a)
+        return jax.jit(lambda x: jax.jvp(gradient, (x,), (jnp.cos(x),)))(a)
 
     a = normal(32, 3) * (np.arange(32) < 24)[:, None]
     assert_same(derivatives(sharded_tsqr), derivatives(jnp.linalg.qr))
