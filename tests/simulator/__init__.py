@@ -1,0 +1,10 @@
+"""Runs the kernels' Metal text on the CPU, and reports what a GPU would not forgive.
+
+It reports races that no barrier's flags cover, accesses out of bounds or misaligned, writes to
+inputs, reads of unwritten scratch, divergent barriers and collectives, and unwritten outputs.
+"""
+
+from .programs import APPLE, NVIDIA, apply, factor, run, solve
+from .runtime import Fault, dispatch, library
+
+__all__ = ["APPLE", "NVIDIA", "Fault", "apply", "dispatch", "factor", "library", "run", "solve"]
