@@ -1,0 +1,94 @@
+"""Drives the CUDA handlers against a stand-in driver and the real NVRTC."""
+
+import ctypes
+import dataclasses
+import importlib.metadata
+import json
+import pathlib
+import subprocess
+
+import jax
+import numpy as np
+
+from jax_metalqr import _devices, _gpu_plans, _native
+from jax_metalqr._plan import Gpu, Problem
+
+HERE = pathlib.Path(__file__).parent
+ADDRESSES = (1 << 40, 2 << 40, 3 << 40, 4 << 40)  # of A, Q, R and the workspace
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclasses.dataclass
+class Case:
+    """A float32 problem in mode reduced, with a backend's plan for an H100."""
+
+    backend: str
+    rows: int
+    columns: int
+
+    def __post_init__(self):
+        problem = Problem("factor", np.dtype("float32"), 1, self.rows, self.columns)
+        gpu = Gpu("H100", "nvidia", 132, _devices.H100_LIMITS)
+        self.plan = _gpu_plans.plan(problem, gpu, self.backend).attribute
+        self.program = _native.program(
+            self.backend, self.plan, gpu.limits, "float32", self.rows, self.columns
+        )
+
+    def handler(self, stage):
+        (stages,) = (
+            stages
+            for name, platform, stages in _native.registrations()
+            if (name, platform) == (f"metalqr_{self.backend}", "CUDA")
+        )
+        return ctypes.c_void_p(_capsule_pointer(stages[stage], None))
+
+
+class Driver:
+    """Once made, it is this process's libcuda.so.1."""
+
+    def __init__(self, folder):
+        files = importlib.metadata.files("nvidia-cuda-runtime")
+        (header,) = (file.locate() for file in files if file.name == "cuda.h")
+        includes = [f"-I{p}" for p in (header.parent, jax.ffi.include_dir(), HERE.parents[1])]
+        flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *includes]
+        path = folder / "libcuda.so.1"
+        subprocess.run(["c++", *flags, *HERE.glob("*.cc"), "-o", path], check=True)
+        self.library = ctypes.CDLL(path)
+        self.library.standin_take_log.restype = ctypes.c_char_p
+        self.library.standin_call.restype = ctypes.c_char_p
+        self.library.standin_can_be_captured.restype = ctypes.c_bool
+        self.library.standin_end_capture.restype = ctypes.c_void_p
+
+    def new_gpu(self, capability=90, shared_bytes=227 * 1024):
+        """Gives the calling thread a GPU that has loaded nothing."""
+        self.library.standin_new_gpu(capability, shared_bytes)
+
+    def fail(self, function):
+        self.library.standin_fail(function.encode())
+
+    def log(self):
+        """The calls since the last look."""
+        return [json.loads(line) for line in self.library.standin_take_log().splitlines()]
+
+    def call(self, case, batch=3, *, stage="execute", addresses=ADDRESSES, workspace=None):
+        m, n, k = case.rows, case.columns, min(case.rows, case.columns)
+        workspace = case.program.workspace_bytes if workspace is None else workspace
+        shapes = (ctypes.c_int64 * 11)(batch, m, n, batch, m, k, batch, k, n, batch, workspace)
+        pointers = (ctypes.c_void_p * 4)(*addresses)
+        error = self.library.standin_call(
+            case.handler(stage), stage == "initialize", case.plan.encode(), shapes, pointers
+        )
+        if error:
+            raise RuntimeError(error.decode())
+
+    def capture(self, *arguments, **options):
+        """Makes a call while the stream captures, and returns the graph."""
+        self.library.standin_begin_capture()
+        try:
+            self.call(*arguments, **options)
+        finally:
+            graph = self.library.standin_end_capture()
+        return ctypes.c_void_p(graph)
