@@ -42,5 +42,6 @@ target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 
 add_subdirectory(ffi/cpu)
+add_subdirectory(ffi/metal)
 
 install(TARGETS _native LIBRARY DESTINATION jax_metalqr)

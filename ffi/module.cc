@@ -15,6 +15,7 @@
 #include "ffi/cuda/settings.h"
 #include "ffi/gpu/backends.h"
 #include "ffi/gpu/shader_source.h"
+#include "ffi/metal/device.h"
 #include "ffi/targets.h"
 
 namespace metalqr {
@@ -100,6 +101,11 @@ void bind_devices(nb::module_& m) {
       .def_ro("cores", &DeviceInfo::cores)
       .def_ro("limits", &DeviceInfo::limits);
   m.def("configure_cuda", &configure_cuda, "nvrtc"_a, "cache_folder"_a, "ceiling"_a.none());
+  m.attr("HAS_METAL") = metal::kBuilt;
+  m.attr("APPLE_LIMITS") = Limits(metal::kLimits);
+  m.def(
+      "metal_gpu", [] { return metal::system_device().info(); },
+      "Raises RuntimeError if there is none.");
   m.def("cuda_gpu", &cuda::describe_first_gpu, "Raises RuntimeError if there is none.");
   m.def(
       "cuda_compile_log",

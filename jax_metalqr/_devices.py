@@ -4,19 +4,31 @@ import functools
 import importlib.util
 import os
 import pathlib
+import warnings
 from typing import Literal
 
 from jax_metalqr import _native
 from jax_metalqr._plan import Gpu
 
-APPLE_LIMITS = _native.Limits(scratch_bytes=32 * 1024, threads=1024, registers=128)
+APPLE_LIMITS = _native.APPLE_LIMITS
 H100_LIMITS = _native.Limits(scratch_bytes=227 * 1024, threads=1024, registers=255)
 
 
 @functools.cache
 def gpu(platform: str) -> Gpu | None:
     """The NVIDIA GPU for platform "cuda"; for "cpu", the Metal GPU if there is one."""
-    return _cuda_gpu() if platform == "cuda" else None
+    if platform == "cuda":
+        return _cuda_gpu()
+    return _metal_gpu() if platform == "cpu" and _native.HAS_METAL else None
+
+
+def _metal_gpu() -> Gpu | None:
+    try:
+        found = _native.metal_gpu()
+    except RuntimeError as cause:
+        warnings.warn(f"jax_metalqr: using the CPU, because {cause}", RuntimeWarning, stacklevel=2)
+        return None
+    return Gpu(found.name, "apple", found.cores, found.limits)
 
 
 def _cuda_gpu() -> Gpu:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,10 +10,14 @@
 #include <utility>
 
 #include "ffi/call.h"
+#include "ffi/cpu/cpu.h"
 #include "ffi/cuda/device.h"
 #include "ffi/gpu/backends.h"
 #include "ffi/gpu/device.h"
+#include "ffi/metal/device.h"
+#include "ffi/metal/self_test.h"
 #include "ffi/targets.h"
+#include "ffi/warn.h"
 
 namespace metalqr {
 namespace {
@@ -82,6 +87,35 @@ std::shared_ptr<Executable> cuda_executable(const Backend& backend, const Call& 
   });
 }
 
+// Stands for a program that Metal has failed, so that no later call compiles and tests it again.
+struct Refused final : Executable {
+  void run(const Batch&, void*) override { std::rethrow_exception(cause); }
+  const std::exception_ptr cause = std::current_exception();
+};
+
+std::shared_ptr<Executable> metal_executable(const Backend& backend, const Call& call,
+                                             ffi::ThreadPool& pool) {
+  Device& device = metal::system_device();
+  return executables().get(device, backend, call, [&]() -> std::unique_ptr<Executable> {
+    try {
+      return metal::load_tested(device, backend, call.problem, Plan(call.plan), &pool);
+    } catch (const std::runtime_error&) {
+      return std::make_unique<Refused>();
+    }
+  });
+}
+
+// No kernel writes an input, so the CPU can start afresh wherever Metal has stopped.
+void run_on_metal_or_cpu(const Backend& backend, const Call& call, ffi::ThreadPool& pool) {
+  try {
+    metal_executable(backend, call, pool)->run(call.batch, nullptr);
+  } catch (const std::exception& cause) {
+    if (Plan(call.plan).get("named")) throw;
+    warn_once(std::string("using the CPU, because ") + cause.what());
+    cpu::run(call.problem, call.batch, &pool);
+  }
+}
+
 // Completes a binding with a handler that calls `work(call, context...)` unless the batch is empty.
 template <typename... Context, typename Binding, typename Work>
 ffi::Ffi* bind(Binding binding, const Backend& backend, Work work,
@@ -110,6 +144,13 @@ ffi::Ffi* cuda_execute(const Backend& backend) {
                      {ffi::Traits::kCmdBufferCompatible});
 }
 
+ffi::Ffi* metal_execute(const Backend& backend) {
+  return bind<ffi::ThreadPool>(ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(), backend,
+                               [&backend](const Call& call, ffi::ThreadPool& pool) {
+                                 run_on_metal_or_cpu(backend, call, pool);
+                               });
+}
+
 // XLA takes plain function pointers, so each backend needs a function of its own.
 using MakeHandler = ffi::Ffi* (*)(const Backend&);
 constexpr size_t kMostBackends = 12;
@@ -136,6 +177,7 @@ std::vector<Target> gpu_targets() {
                        "CUDA",
                        {{"initialize", entry_point_of<cuda_initialize>(i, kIndices)},
                         {"execute", entry_point_of<cuda_execute>(i, kIndices)}}});
+    targets.push_back({name, "cpu", {{"execute", entry_point_of<metal_execute>(i, kIndices)}}});
   }
   return targets;
 }

@@ -1,0 +1,157 @@
+#include "ffi/metal/self_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <set>
+
+#include "ffi/cpu/cpu.h"
+#include "ffi/gpu/kernel_cache.h"
+
+namespace metalqr::metal {
+namespace {
+
+// A problem of this many elements is quick enough to test as it is.
+constexpr int64_t kQuickElements = 128 * 128;
+
+// Of an output's norm. On the test's well-conditioned input, float32 arithmetic in any order stays
+// well below this, and products in half precision do not.
+constexpr double kTolerance = 5e-5;
+
+using Floats = std::vector<float>;
+
+// The buffers of a batch, with a complex number as two floats. Outputs start as NaN.
+struct Sample {
+  Sample(const Problem& problem, int64_t count) : count(count) {
+    const auto sizes = elements_per_matrix(problem);
+    for (int slot = 0; slot < kWorkspace; ++slot) {
+      floats[slot].assign(count * sizes[slot] * info(problem.dtype).bytes / sizeof(float),
+                          std::numeric_limits<float>::quiet_NaN());
+    }
+  }
+
+  static std::array<int64_t, kWorkspace> elements_per_matrix(const Problem& p) {
+    const int64_t m = p.rows, n = p.columns, k = p.mode == kComplete ? m : std::min(m, n);
+    if (p.operation == Operation::kApply) return {p.reflectors * m, p.reflectors, m * n, m * n, 0};
+    if (p.operation == Operation::kSolve) return {n * n, m * n, 0, m * n, 0};
+    if (p.mode == kRaw) return {m * n, 0, 0, m * n, k};
+    return {m * n, 0, 0, p.mode == kTriangle ? 0 : m * k, k * n};
+  }
+
+  Batch batch() {
+    Batch batch = {count, {}};
+    for (int slot = 0; slot < kWorkspace; ++slot) {
+      batch.buffers[slot] = {reinterpret_cast<char*>(floats[slot].data()),
+                             static_cast<int64_t>(floats[slot].size() * sizeof(float)) / count};
+    }
+    return batch;
+  }
+
+  int64_t count;
+  std::array<Floats, kWorkspace> floats;
+};
+
+// Noise over a strong diagonal: well conditioned, and with no pivot whose sign is in doubt.
+void fill(Floats& floats, Dtype dtype, int64_t rows, int64_t columns) {
+  const int64_t parts = info(dtype).bytes / sizeof(float);
+  const float diagonal = 3 * std::sqrt(static_cast<float>(std::max(rows, columns)));
+  std::minstd_rand random;
+  std::uniform_real_distribution<float> noise(-1, 1);
+  for (float& x : floats) x = noise(random);
+  for (size_t start = 0; start < floats.size(); start += rows * columns * parts) {
+    for (int64_t i = 0; i < std::min(rows, columns); ++i) {
+      floats[start + (i * columns + i) * parts] += i % 3 ? diagonal : -diagonal;
+    }
+  }
+}
+
+Sample make_sample(const Problem& p, int64_t count, xla::ffi::ThreadPool* pool) {
+  Sample sample(p, count);
+  if (p.operation == Operation::kFactor) {
+    fill(sample.floats[kInput0], p.dtype, p.rows, p.columns);
+  } else if (p.operation == Operation::kSolve) {
+    fill(sample.floats[kInput0], p.dtype, p.columns, p.columns);
+    fill(sample.floats[kInput1], p.dtype, p.rows, p.columns);
+  } else {
+    const Problem factor = {Operation::kFactor, p.dtype, p.rows, p.reflectors, kRaw};
+    Sample reflectors = make_sample(factor, count, pool);
+    cpu::run(factor, reflectors.batch(), pool);
+    sample.floats[kInput0] = std::move(reflectors.floats[kOutput0]);
+    sample.floats[kInput1] = std::move(reflectors.floats[kOutput1]);
+    fill(sample.floats[kInput2], p.dtype, p.rows, p.columns);
+  }
+  return sample;
+}
+
+bool agree(const Floats& actual, const Floats& expected) {
+  double error = 0, norm = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error) <= kTolerance * std::sqrt(norm);  // false for NaN
+}
+
+std::set<KernelKey> kernels_of(const Program& program) {
+  std::set<KernelKey> kernels;
+  for (const Dispatch& dispatch : program.dispatches) kernels.insert(key_of(dispatch.kernel));
+  return kernels;
+}
+
+// Halves the sides of a large problem for as long as its program keeps the same kernels.
+void shrink(Problem& problem, Program& program, const Backend& backend, const Plan& plan,
+            const Limits& limits) {
+  const auto halve = [&](bool rows, bool columns) {
+    Problem half = problem;
+    if (rows) half.rows /= 2;
+    if (columns) half.columns /= 2;
+    if (half.rows == 0 || half.columns == 0) return false;
+    half.reflectors = std::min(half.reflectors, half.rows);
+    std::optional<Program> smaller = backend.encode(half, plan, limits);
+    if (!smaller || kernels_of(*smaller) != kernels_of(program)) return false;
+    problem = half;
+    program = std::move(*smaller);
+    return true;
+  };
+  while (problem.rows * problem.columns > kQuickElements) {
+    if (!halve(true, true) && !halve(true, false) && !halve(false, true)) return;
+  }
+}
+
+// Throws unless the program gives what the CPU gives.
+void test(Device& device, const Problem& problem, const Program& program,
+          xla::ffi::ThreadPool* pool) {
+  int64_t count = 1;  // enough for one full threadgroup and the start of another
+  for (const Dispatch& dispatch : program.dispatches) {
+    count = std::max(count, dispatch.matrices_per_group + (dispatch.groups_per_matrix == 1));
+  }
+  Sample actual = make_sample(problem, count, pool), expected = actual;
+  device.load(program)->run(actual.batch(), nullptr);
+  cpu::run(problem, expected.batch(), pool);
+  for (const Slot slot : {kOutput0, kOutput1}) {
+    if (agree(actual.floats[slot], expected.floats[slot])) continue;
+    std::string names;
+    for (const KernelKey& kernel : kernels_of(program)) names += "\n  " + std::get<1>(kernel);
+    throw std::runtime_error("the self-test got a wrong result from these Metal kernels:" + names);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Executable> load_tested(Device& device, const Backend& backend,
+                                        const Problem& problem, const Plan& plan,
+                                        xla::ffi::ThreadPool* pool) {
+  if (problem.dtype != Dtype::kFloat32 && problem.dtype != Dtype::kComplex64) {
+    throw std::invalid_argument("Metal has no " + std::string(info(problem.dtype).name));
+  }
+  const Limits& limits = device.info().limits;
+  Program program = encode(backend, problem, plan, limits);
+  std::unique_ptr<Executable> executable = device.load(program);
+  Problem trial = problem;
+  shrink(trial, program, backend, plan, limits);
+  test(device, trial, program, pool);
+  return executable;
+}
+
+}  // namespace metalqr::metal
