@@ -35,12 +35,14 @@ def _register() -> frozenset[str]:
 TARGETS = _register()
 
 
-def export_checks() -> list[jax.export.DisabledSafetyCheck]:
+def export_checks() -> list["jax.export.DisabledSafetyCheck"]:
     """The `disabled_checks` that let `jax.export.export` serialize calls of this package.
 
     The process that runs the exported program must import `jax_metalqr` first.
     """
-    return [jax.export.DisabledSafetyCheck.custom_call(name) for name in sorted(TARGETS)]
+    from jax import export  # in jax 0.5.0 it needs absl-py, which jax does not install
+
+    return [export.DisabledSafetyCheck.custom_call(name) for name in sorted(TARGETS)]
 
 
 def emit(

@@ -28,8 +28,8 @@ def upper(x: Array) -> Array:
 def diagonal(x: Array) -> Array:
     """The diagonal as a row, [..., 1, k]."""
     k = min(x.shape[-2:])
-    flat = x[..., :k, :k].reshape(*x.shape[:-2], 1, k * k)
-    return lax.slice_in_dim(flat, 0, k * k, k + 1, axis=-1)
+    flat = x[..., :k, :k].reshape(*x.shape[:-2], k * k)
+    return lax.slice_in_dim(flat, 0, k * k, k + 1, axis=-1)[..., None, :]
 
 
 def identity_like(x: Array) -> Array:
