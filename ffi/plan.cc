@@ -28,4 +28,14 @@ int Plan::get(std::string_view name, int absent) const {
   return found == values_.end() ? absent : found->second;
 }
 
+Plan Plan::within(std::string_view scope) const {
+  const std::string prefix = std::string(scope) + ".";
+  Plan inner = *this;
+  for (const auto& [name, value] : values_) {
+    if (name.compare(0, prefix.size(), prefix) == 0)
+      inner.values_[name.substr(prefix.size())] = value;
+  }
+  return inner;
+}
+
 }  // namespace metalqr

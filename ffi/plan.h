@@ -23,6 +23,9 @@ class Plan {
   // The value of `name`, or `absent`. Values lie in [0, 2^20].
   int get(std::string_view name, int absent = 0) const;
 
+  // This plan, overridden by the parameters "scope.name" under their short names.
+  Plan within(std::string_view scope) const;
+
  private:
   std::map<std::string, int, std::less<>> values_;
 };

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from jax_metalqr import _native
 from jax_metalqr._plan import Gpu, Plan, Problem
 
-BACKENDS = ("register", "threadgroup", "streaming")
+BACKENDS = ("register", "threadgroup", "streaming", "blocked")
 
 _REACH = {
     "register": "matrices that fit the registers of a SIMD-group, about 32 x 32",
     "threadgroup": "matrices of up to 4096 rows",
     "streaming": "matrices of up to 4096 rows",
-    "apply": "matrices of up to 4096 rows",
+    "blocked": "any shape",
+    "apply": "any shape",
 }
 
 
@@ -54,19 +55,21 @@ def _candidates(problem: Problem, gpu: Gpu) -> Iterator[tuple[str, str, dict[str
                 if across and -(-m // down) * (1 + -(-width // across)) <= slots:
                     grid = {"row_threads": down, "column_threads": across, "stage": min(across, 8)}
                     yield "register" if threads <= 32 else "threadgroup", "fits on chip", grid
-        down = 1
     down = 8
     while down * slots // 4 < m and down < 256:
         down *= 2
     across = max(128 // down, 1)
-    block = across * (4 if down * slots // 4 >= m else 2)
-    apply = {"row_threads": down, "column_threads": across, "block": block, "loops": 2}
-    apply["chunk"] = max(across // 2, 1)
-    panel = {"panel": block, "panel_row_threads": down, "panel_column_threads": across}
-    if m > 4096:
-        return
+    team = {"row_threads": down, "column_threads": across, "row_slots": -(-m // down)}
+    team |= {"column_slots": 4 if down * slots // 4 >= m else 2, "loops": 2}
+    team["chunk"] = max(across // 2, 1)
+    products = {"block": 64, "down": 2, "across": 2, "row_blocks": 2, "column_blocks": 2}
+    products |= {"depth": 16, "groups": 64, "units": int(gpu.family == "nvidia")}
     if problem.operation == "apply":
-        yield "apply", "columns fit a team", apply
-    else:
-        yield "streaming", "columns fit a team", apply | panel | {"span": block}
-        yield "threadgroup", "columns fit a team", apply | panel
+        yield "apply", "columns fit a team", team if m <= 4096 else products
+        return
+    if m <= 4096:
+        yield "streaming", "columns fit a team", team | {"span": 1}
+        yield "threadgroup", "columns fit a team", team | {"panel.row_threads": down}
+    leaf = {"row_threads": 32, "column_threads": 8, "row_slots": 8, "column_slots": 2}
+    leaf = {f"panel.{name}": value for name, value in leaf.items()}
+    yield "blocked", "any shape", products | leaf | {"span": 4}

@@ -1,9 +1,13 @@
-// Applies Q = H(first) ... H(last - 1), or its adjoint, to `rows` x `columns` of `source`, or to
-// the identity if there is no source. This is the trailing update, the forming of Q, and ormqr.
+// Applies the product Q of `count` reflectors, or its adjoint, to `rows` x `columns` of `source`,
+// or to the identity if there is no source. This is the trailing update, the forming of Q, and
+// ormqr. With leaves (place.h) it walks down one level of a TSQR tree: each leaf applies its own
+// reflectors to its rows of the stack in `source`, over zeros. If one block holds all the columns,
+// `target` may be `reflectors`.
 //
 // One threadgroup is one team (tile.h) and keeps a block of whole columns in registers, while the
 // reflectors stream past in chunks of `Chunk`. Each chunk is fetched while the one before it is
-// applied; of the two barriers, one frees the mailboxes and one delivers them.
+// applied; of the two barriers, one frees the mailboxes, and one delivers them and ends the reads
+// of device memory before the block is written.
 #include "place.h"
 #include "reflector.h"
 
@@ -83,72 +87,64 @@ INLINE void apply_chunk(THREAD Tile& tile, int top, int count, bool adjoint) {
   }
 }
 
-// Columns of the identity from `left` on, with the signs of R's diagonal if `positive`.
-template <typename Tile, typename T>
-INLINE void start_q(THREAD Tile& tile, int left, bool positive, Sequence<T> all) {
-  UNROLL for (int s = 0; s < Tile::kColumnSlots; ++s) {
-    const int j = left + column_of(tile, s);
-    T one = scalar<T>(1);
-    if (positive && j <= all.start) {
-      const T beta = all.vectors[j * all.stride + j];
-      if (real_part(beta) < 0) one = -one;
-    }
-    UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
-      tile.at[i][s] = row_of(tile, i) == j ? one : scalar<T>(0);
-    }
-  }
-}
-
 template <typename Tile, int Chunk, int Skip, typename T>
 INLINE void apply(CONSTANT Params& p, Context<T> c) {
   constexpr int kSlots = Tile::kColumnSlots;
   const int blocks = divide_up(p.columns, Tile::kColumns);
-  const long matrix = c.group / blocks;
+  const long position = c.group / blocks;
+  const Leaf leaf = leaf_at(p, position);
   // From the right, where Q's blocks take longest.
-  const int left = (blocks - 1 - static_cast<int>(c.group - matrix * blocks)) * Tile::kColumns;
-  const int columns = p.columns - left;
+  const int left = (blocks - 1 - static_cast<int>(c.group - position * blocks)) * Tile::kColumns;
+  const int columns = p.columns - left, stack_top = leaf.index * p.columns;
   const bool from_identity = p.source.slot == kNowhere;
 
   // A reflector leaves the identity's columns to its left as they are.
-  const int last = from_identity ? smaller(p.last, left + Tile::kColumns) : p.last;
-  const Sequence<T> all = {readable(c, p.reflectors, matrix),
-                           readable(c, p.tau, matrix),
+  const int reach = leaf.is_head ? 0 : from_identity ? left + Tile::kColumns : leaf.rows;
+  const int count = smaller(p.count, reach);
+  const Sequence<T> all = {readable(c, p.reflectors, leaf.matrix) + leaf.top,
+                           readable(c, p.tau, leaf.matrix) + stack_top,
                            p.reflectors.column_stride,
-                           p.rows,
-                           p.adjoint ? p.first : last - 1,
+                           leaf.rows,
+                           p.adjoint ? 0 : count - 1,
                            p.adjoint ? 1 : -1,
-                           last - p.first};
+                           count};
   Parcel<Tile, Chunk> parcel = {};
   fetch(parcel, c.index, all, 0);
 
   Tile tile;
   join_team(tile, c.index, c.scratch);
-  Real<T> undo[kSlots] = {};
   if (from_identity) {
-    start_q(tile, left, p.positive != 0, all);
+    UNROLL for (int s = 0; s < kSlots; ++s) {
+      const int j = left + column_of(tile, s);
+      const Real<T> one = sign_of(p, all.vectors, p.reflectors, j);
+      UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
+        tile.at[i][s] = scalar<T>(row_of(tile, i) == j ? one : 0);
+      }
+    }
   } else {
+    const int rows = p.leaves > 1 ? smaller(leaf.rows, p.columns) : p.rows;
     load<kSlots>(
-        tile, window(readable(c, p.source, matrix), p.source, 0, left, p.rows, columns, p.first));
+        tile, window(readable(c, p.source, leaf.matrix), p.source, stack_top, left, rows, columns));
   }
+  Real<T> undo[kSlots] = {};
   if (p.scaling != kAsItIs) scale_columns<kSlots>(tile, undo);
 
-  ROLLED for (int done = 0; done < all.count; done += Chunk) {
+  ROLLED for (int done = 0; done < count; done += Chunk) {
     gpu::scratch_barrier();
     deliver(tile, parcel);
-    gpu::scratch_barrier();
-    if (done + Chunk < all.count) fetch(parcel, c.index, all, done + Chunk);
-    const int count = smaller(Chunk, all.count - done);
-    const int top = p.adjoint ? p.first + done : last - done - count;
-    apply_chunk<0, Skip>(tile, top, count, p.adjoint != 0);
+    gpu::barrier();
+    if (done + Chunk < count) fetch(parcel, c.index, all, done + Chunk);
+    const int size = smaller(Chunk, count - done);
+    apply_chunk<0, Skip>(tile, p.adjoint ? done : count - done - size, size, p.adjoint != 0);
   }
 
-  UNROLL for (int s = 0; s < kSlots; ++s) {
-    if (p.scaling == kScale) {
-      store_for_column(tile, s, writable(c, p.scales, matrix) + left, columns, scalar<T>(undo[s]));
-    } else if (p.scaling == kScaleAndUndo) {
-      UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) tile.at[i][s] = tile.at[i][s] * undo[s];
+  if (p.scaling == kScale) {
+    store_scales(tile, writable(c, p.scales, leaf.matrix) + left, columns, undo);
+  } else if (p.scaling == kScaleAndUndo) {
+    UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
+      UNROLL for (int s = 0; s < kSlots; ++s) tile.at[i][s] = tile.at[i][s] * undo[s];
     }
   }
-  store<Tile::kRowSlots, kSlots, false>(
-      tile, window(writable(c, p.target, matrix), p.target, 0, left, p.rows, columns, p.first));
+  store<Tile::kRowSlots, kSlots, false>(tile, window(writable(c, p.target, leaf.matrix), p.target,
+                                                     leaf.top, left, leaf.rows, columns));
 }

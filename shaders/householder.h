@@ -61,6 +61,15 @@ INLINE void factor(THREAD Tile& tile, int pivots, THREAD Reflector<T> (&kept)[Ti
   }
 }
 
+template <typename Tile, typename T>
+INLINE void store_taus(const THREAD Tile& tile, DEVICE T* taus, int pivots,
+                       const THREAD Reflector<T> (&kept)[Tile::kColumnSlots]) {
+  UNROLL for (int s = 0; s < Tile::kColumnSlots; ++s) {
+    const int column = column_of(tile, s);
+    if (tile.row_thread == 0 && column < pivots) taus[column] = kept[s].tau;
+  }
+}
+
 // Puts the identity in R's place, so that each column is its reflector's whole vector.
 template <int Slots, typename Tile>
 INLINE void clear_triangle(THREAD Tile& tile) {

@@ -57,13 +57,13 @@ INLINE void read_matrix(THREAD Tile& tile, Assignment<T> job, const DEVICE T* ba
       }
     }
     gpu::simd_barrier();
-    load<Slots>(tile, View<SHARED T*>{job.stage + job.position * R::kPitch, true, columns, rows,
-                                      columns, 0});
+    load<Slots>(
+        tile, View<SHARED T*>{job.stage + job.position * R::kPitch, true, columns, rows, columns});
     gpu::simd_barrier();
   } else {
     const long matrix = job.real ? job.matrix : 0;
-    load<Slots>(tile, View<const DEVICE T*>{batch + matrix * rows * columns, true, columns, rows,
-                                            columns, 0});
+    load<Slots>(
+        tile, View<const DEVICE T*>{batch + matrix * rows * columns, true, columns, rows, columns});
   }
 }
 
@@ -82,7 +82,7 @@ INLINE void write_matrix(const THREAD Tile& tile, Assignment<T> job, DEVICE T* b
         reinterpret_cast<DEVICE Piece*>(batch + (job.matrix - job.position) * (Rows * Columns));
     gpu::simd_barrier();
     store<kRowSlots, kSlots, Upper>(tile, View<SHARED T*>{job.stage + job.position * R::kPitch,
-                                                          !Transposed, pitch, rows, columns, 0});
+                                                          !Transposed, pitch, rows, columns});
     gpu::simd_barrier();
     UNROLL for (int e = 0; e < R::kRounds; ++e) {
       const int piece = e * 32 + (tile.index & 31);
@@ -92,7 +92,7 @@ INLINE void write_matrix(const THREAD Tile& tile, Assignment<T> job, DEVICE T* b
     }
   } else if (Tile::kThreads > 32 || job.real) {
     store<kRowSlots, kSlots, Upper>(tile, View<DEVICE T*>{batch + job.matrix * rows * columns,
-                                                          !Transposed, pitch, rows, columns, 0});
+                                                          !Transposed, pitch, rows, columns});
   }
 }
 
@@ -129,11 +129,7 @@ INLINE void on_chip(CONSTANT Params& p, Context<T> c) {
 
   if constexpr (Form == kRaw) {
     write_matrix<Rows, Columns, false, true, Staged>(tile, job, c.output0, m, n);
-    UNROLL for (int s = 0; s < kSlots; ++s) {
-      if (job.real && tile.row_thread == 0 && column_of(tile, s) < k) {
-        c.output1[job.matrix * k + column_of(tile, s)] = kept[s].tau;
-      }
-    }
+    if (job.real) store_taus(tile, c.output1 + job.matrix * k, k, kept);
   } else {
     write_matrix<kInner, Columns, true, false, Staged>(tile, job, c.output1, inner, n);
   }

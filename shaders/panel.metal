@@ -1,29 +1,42 @@
 // Factors one panel of each matrix: `rows` x `columns` of `source`, into `target` and `tau` as
 // geqrf leaves them. One threadgroup is one team (tile.h) and owns one panel.
+//
+// If `Leaves`, it is one level of a TSQR tree: each leaf (place.h) is a panel of its own, and puts
+// its triangle on the `stack`; the head goes there whole. `target` may then be nowhere.
 #include "householder.h"
 #include "place.h"
 
-template <typename Tile, int StageLength, typename T>
+template <typename Tile, int StageLength, bool Leaves, typename T>
 INLINE void panel(CONSTANT Params& p, Context<T> c) {
   constexpr int kSlots = Tile::kColumnSlots, kPivots = smaller(Tile::kRows, Tile::kColumns);
-  const long matrix = c.group;
-  const int pivots = smaller(p.rows, p.columns);
+  const Leaf leaf = leaf_at(p, c.group);
+  const int height = smaller(leaf.rows, p.columns), pivots = leaf.is_head ? 0 : height;
+  const int stack_top = leaf.index * p.columns;
 
   Tile tile;
   join_team(tile, c.index, c.scratch);
-  load<kSlots>(tile, window(readable(c, p.source, matrix), p.source, 0, 0, p.rows, p.columns));
+  load<kSlots>(tile, window(readable(c, p.source, leaf.matrix), p.source, leaf.top, 0, leaf.rows,
+                            p.columns));
   if (p.scaling == kScale) {
     Real<T> undo[kSlots];
     scale_columns<kSlots>(tile, undo);
-    UNROLL for (int s = 0; s < kSlots; ++s) {
-      store_for_column(tile, s, writable(c, p.scales, matrix), p.columns, scalar<T>(undo[s]));
-    }
+    store_scales(tile, writable(c, p.scales, leaf.matrix) + stack_top, p.columns, undo);
   }
   Reflector<T> kept[kSlots] = {};
   factor<0, StageLength, kPivots, kSlots, false>(tile, pivots, kept);
-  store<Tile::kRowSlots, kSlots, false>(
-      tile, window(writable(c, p.target, matrix), p.target, 0, 0, p.rows, p.columns));
-  UNROLL for (int s = 0; s < kSlots; ++s) {
-    store_for_column(tile, s, writable(c, p.tau, matrix), pivots, kept[s].tau);
+
+  if constexpr (Leaves) {
+    constexpr int kTopSlots = divide_up(kPivots, Tile::kRowThreads);
+    const View<DEVICE T*> stacked =
+        window(writable(c, p.stack, leaf.matrix), p.stack, stack_top, 0, height, p.columns);
+    if (leaf.is_head) {
+      store<kTopSlots, kSlots, false>(tile, stacked);
+      return;
+    }
+    store<kTopSlots, kSlots, true>(tile, stacked);
+    if (p.target.slot == kNowhere) return;
   }
+  store<Tile::kRowSlots, kSlots, false>(tile, window(writable(c, p.target, leaf.matrix), p.target,
+                                                     leaf.top, 0, leaf.rows, p.columns));
+  store_taus(tile, writable(c, p.tau, leaf.matrix) + stack_top, pivots, kept);
 }

@@ -12,6 +12,15 @@ enum Scaling {
   kScaleAndUndo,  // scales what it reads, and unscales what it writes
 };
 
+// What extract.metal writes.
+enum Portion {
+  kWhole,     // all of the source, scaled if asked
+  kUpper,     // R, unscaled, over zeros
+  kFactored,  // R, unscaled, over the reflectors, in place
+  kVectors,   // the reflectors' whole vectors
+  kIdentity,  // the identity, with the signs of R's diagonal if `positive`
+};
+
 // Where an operand of each matrix lies, in scalars. A vector's entries are adjacent.
 struct Place {
   long offset, matrix_stride, row_stride, column_stride;
@@ -22,11 +31,14 @@ struct Place {
 struct Params {
   long batch;        // matrices in the buffers; set by the device
   long first_group;  // index of the dispatch's first threadgroup; set by the device
-  Place source, target, reflectors, tau, scales;
+  Place source, target, reflectors, tau, scales, stack;
   int rows, columns;
-  int first, last;  // a range of reflectors
-  int mode;         // a Mode
-  int scaling;      // a Scaling
-  int positive;     // whether R's diagonal is made non-negative
+  int count;      // of reflectors, or of terms in a sum
+  int leaves;     // parts that the rows or terms are cut into; see each kernel
+  int leaf_size;  // rows or terms of a part
+  int portion;    // a Portion
+  int scaling;    // a Scaling
+  int positive;   // whether R's diagonal is made non-negative
   int adjoint;
+  int subtract;  // whether a product is taken from the target instead of replacing it
 };

@@ -24,19 +24,43 @@ INLINE const DEVICE T* readable(Context<T> c, CONSTANT Place& place, long matrix
 // The `rows` x `columns` of an operand that start at (row, column).
 template <typename Pointer>
 INLINE View<Pointer> window(Pointer matrix, CONSTANT Place& place, int row, int column, int rows,
-                            int columns, int first_row = 0) {
+                            int columns) {
   const bool row_major = place.column_stride == 1;
-  return {matrix + (row * place.row_stride + column * place.column_stride),
-          row_major,
-          row_major ? place.row_stride : place.column_stride,
-          rows,
-          columns,
-          first_row};
+  return {matrix + (row * place.row_stride + column * place.column_stride), row_major,
+          row_major ? place.row_stride : place.column_stride, rows, columns};
 }
 
-// Writes one value for each of the tile's first `count` columns.
+// Writes the factors that undo the scaling of the tile's first `count` columns.
 template <typename Tile, typename T>
-INLINE void store_for_column(const THREAD Tile& tile, int slot, DEVICE T* vector, int count,
-                             T value) {
-  if (tile.row_thread == 0 && column_of(tile, slot) < count) vector[column_of(tile, slot)] = value;
+INLINE void store_scales(const THREAD Tile& tile, DEVICE T* scales, int count,
+                         const THREAD Real<T> (&undo)[Tile::kColumnSlots]) {
+  UNROLL for (int s = 0; s < Tile::kColumnSlots; ++s) {
+    const int column = column_of(tile, s);
+    if (tile.row_thread == 0 && column < count) scales[column] = scalar<T>(undo[s]);
+  }
+}
+
+// The rows that a threadgroup works on. With one leaf, they are all the rows. With more, the first
+// leaf is the head, the top `columns` rows, which has no reflectors; the others have `leaf_size`.
+struct Leaf {
+  long matrix;
+  int index, top, rows;
+  bool is_head;
+};
+
+INLINE Leaf leaf_at(CONSTANT Params& p, long position) {
+  if (p.leaves <= 1) return {position, 0, 0, p.rows, false};
+  const long matrix = position / p.leaves;
+  const int index = static_cast<int>(position - matrix * p.leaves);
+  if (index == 0) return {matrix, 0, 0, p.columns, true};
+  const int top = p.columns + (index - 1) * p.leaf_size;
+  return {matrix, index, top, smaller(p.leaf_size, p.rows - top), false};
+}
+
+// The sign that row j of R and column j of Q take, given the factorization.
+template <typename T>
+INLINE Real<T> sign_of(CONSTANT Params& p, const DEVICE T* factored, CONSTANT Place& place, int j) {
+  if (!p.positive || j >= p.count) return 1;
+  const T beta = factored[j * (place.row_stride + place.column_stride)];
+  return real_part(beta) < 0 ? -1 : 1;
 }

@@ -26,6 +26,13 @@ INLINE R power_of_two(int exponent) {
   return gpu::bit_cast<R>(static_cast<typename F::Bits>(exponent + F::kBias) << F::kFraction);
 }
 
+// Of a number that is not negative.
+template <typename R>
+INLINE int exponent_of(R x) {
+  using F = Format<sizeof(R)>;
+  return static_cast<int>(gpu::bit_cast<typename F::Bits>(x) >> F::kFraction) - F::kBias;
+}
+
 // Scales each of the first `Slots` columns of each thread, and gives the factors that undo it.
 template <int Slots, typename Tile, typename R>
 INLINE void scale_columns(THREAD Tile& tile, THREAD R (&undo)[Tile::kColumnSlots]) {
@@ -39,9 +46,7 @@ INLINE void scale_columns(THREAD Tile& tile, THREAD R (&undo)[Tile::kColumnSlots
   }
   reduce_over_rows<kMaximum, 0, Slots>(tile, largest);
   UNROLL for (int c = 0; c < Slots; ++c) {
-    const auto bits = gpu::bit_cast<typename F::Bits>(real_part(largest[c]));
-    const int exponent = static_cast<int>(bits >> F::kFraction) - F::kBias;
-    const int shift = smaller(F::kColumn - exponent, F::kBias - 1);
+    const int shift = smaller(F::kColumn - exponent_of(real_part(largest[c])), F::kBias - 1);
     UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
       tile.at[i][c] = tile.at[i][c] * power_of_two<R>(shift);
     }

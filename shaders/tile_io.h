@@ -3,14 +3,13 @@
 
 #include "tile.h"
 
-// Rows [first_row, rows) and columns [0, columns) of a matrix in device or threadgroup memory.
+// A matrix in device or threadgroup memory.
 template <typename Pointer>
 struct View {
   Pointer origin;
   bool row_major;
   long pitch;  // between rows if `row_major`, else between columns
   int rows, columns;
-  int first_row;
 };
 
 // One thread's part of a view. Where a SIMD-group holds too little of a row to fill a 32-byte
@@ -22,8 +21,8 @@ struct Cursor {
   static CONSTEXPR bool kExchange = RowMajor && Tile::kColumnsSpread && Tile::kColumnLanes < kRound;
   int row_thread, column_thread;  // whose entries the thread moves
   Pointer origin;
-  long step;                     // between slots, in the direction of the pitch
-  int first_row, rows, columns;  // less the thread's own row and column
+  long step;          // between slots, in the direction of the pitch
+  int rows, columns;  // less the thread's own row and column
 };
 
 template <bool RowMajor, typename Tile, typename Pointer>
@@ -35,15 +34,13 @@ INLINE Cursor<Tile, RowMajor, Pointer> cursor_in(const THREAD Tile& tile, View<P
           s,
           view.origin + (RowMajor ? r * view.pitch + s : s * view.pitch + r),
           view.pitch * (RowMajor ? Tile::kRowThreads : Tile::kColumnThreads),
-          view.first_row - r,
           view.rows - r,
           view.columns - s};
 }
 
 template <typename Tile, bool RowMajor, typename Pointer>
 INLINE bool holds(Cursor<Tile, RowMajor, Pointer> cursor, int i, int c) {
-  return cursor.first_row <= i * Tile::kRowThreads && i * Tile::kRowThreads < cursor.rows &&
-         c * Tile::kColumnThreads < cursor.columns;
+  return i * Tile::kRowThreads < cursor.rows && c * Tile::kColumnThreads < cursor.columns;
 }
 
 template <typename Tile, bool RowMajor, typename Pointer>

@@ -34,9 +34,9 @@ std::optional<Program> encode_on_chip(const Problem& p, const Plan& plan, const 
     scratch = std::max(scratch, (divide_up(p.rows * width, unit) | 1) * unit + unit);
   }
   const int64_t teams = threads / team->threads();
-  const auto kernel =
-      team_kernel("on_chip", *team, threads, teams * scratch, plan.get("registers"), limits,
-                  threads, scratch, rows, columns, stage, p.mode, p.positive, exact, staged);
+  const auto kernel = make_kernel(
+      "on_chip", p.dtype, {threads, teams * scratch, plan.get("registers")}, limits, team->type(),
+      threads, scratch, rows, columns, stage, p.mode, p.positive, exact, staged);
   if (!kernel) return {};
 
   Dispatch dispatch = {*kernel, {}};

@@ -1,68 +1,155 @@
 #include "ffi/backends/steps.h"
 
 namespace metalqr {
+namespace {
+
+// Far more than the largest matrix takes with a sensible plan.
+constexpr size_t kLongestProgram = 1 << 18;
+
+Team extracting_team(Dtype dtype) { return {dtype, 8, 16, 4, 4}; }
+
+void require(bool fits) {
+  if (!fits) throw Unfit{};
+}
+
+}  // namespace
+
+template <typename... Numbers>
+void Steps::add(const char* name, const std::string& type, Resources resources,
+                const Params& params, int64_t groups, double work, Numbers... arguments) {
+  const auto kernel = make_kernel(name, dtype_, resources, limits_, type, arguments...);
+  require(kernel && program_.dispatches.size() < kLongestProgram);
+  program_.dispatches.push_back({*kernel, params, 1, groups, work * flops(dtype_)});
+}
 
 Place Steps::allocate(int64_t rows, int64_t columns) {
-  const Place place = {workspace_, 0, 1, rows, kWorkspace};
-  workspace_ += round_up(rows * columns, 8);  // so that each starts a 32-byte memory sector
+  const Place place = {used_, 0, 1, rows, kWorkspace};
+  used_ += round_up(rows * columns, 8);  // so that each starts a 32-byte memory sector
+  most_used_ = std::max(most_used_, used_);
   return place;
 }
 
-void Steps::panel(const Params& params, int64_t tallest) {
-  auto team = Team::holding(dtype_, plan_.get("panel_row_threads"),
-                            plan_.get("panel_column_threads"), tallest, plan_.get("panel"));
-  if (!team) return add({}, params, 0, 0);
-  // Lower panels take a half or a quarter of the tile: faster steps for two more kernels.
-  for (int halvings = 0; halvings < 2 && team->row_slots >= 8; ++halvings) {
-    const int64_t half = divide_up(team->row_slots, 2);
-    if (half * team->row_threads >= params.rows) team->row_slots = half;
+std::optional<Team> Steps::team(const Plan& plan) const {
+  const int64_t down = plan.get("row_threads"), across = plan.get("column_threads");
+  return Team::holding(dtype_, down, across, down * plan.get("row_slots"),
+                       across * plan.get("column_slots"));
+}
+
+Team Steps::team_holding(const Plan& plan, int64_t rows, int64_t columns) const {
+  const auto found = team(plan);
+  require(found && rows <= found->rows() && columns <= found->columns());
+  return *found;
+}
+
+void Steps::panel(const Params& params, const Plan& plan) {
+  const bool leaves = params.leaves > 1;
+  const Team team = team_holding(plan, leaves ? params.leaf_size : params.rows, params.columns);
+  const int64_t stage = plan.get("stage", team.column_threads);
+  require(stage > 0 && team.column_threads % stage == 0);
+  add("panel", team.type(),
+      {team.threads(), team.scratch(team.mailboxes(2)), plan.get("registers")}, params,
+      params.leaves, 2.0 * team.rows() * team.columns() * team.columns(), stage, leaves);
+}
+
+void Steps::apply(const Params& params, const Plan& plan) {
+  const bool in_place = params.target.slot == params.reflectors.slot &&
+                        params.target.offset == params.reflectors.offset;
+  const Team team = team_holding(plan, params.leaves > 1 ? params.leaf_size : params.rows,
+                                 in_place ? params.columns : 1);
+  const int chunk = plan.get("chunk", 1), loops = plan.get("loops", 1);
+  require(0 < chunk && chunk <= 32 && loops > 0);
+  add("apply", team.type(),
+      {team.threads(), team.scratch(chunk * team.mailbox()), plan.get("registers")}, params,
+      params.leaves * divide_up(params.columns, team.columns()),
+      2.0 * team.rows() * team.columns() * params.count, chunk,
+      round_up(divide_up(team.row_slots, loops), team.pack()));
+}
+
+Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare) {
+  const int64_t down = plan.get("down"), across = plan.get("across"), depth = plan.get("depth");
+  const int64_t row_blocks = plan.get("row_blocks"), column_blocks = plan.get("column_blocks");
+  for (int64_t size : {down, across, depth / 8, row_blocks / 2, column_blocks}) {
+    require(is_power_of_two(size) && size <= 8);
   }
-  const int64_t stage = plan_.get("panel_stage", team->column_threads);
-  if (stage == 0 || team->column_threads % stage != 0) return add({}, params, 0, 0);
-  add(team_kernel("panel", *team, team->threads(), team->scratch(team->mailboxes(2)),
-                  plan_.get("panel_registers"), limits_, stage),
-      params, 1, 2.0 * team->rows() * team->columns() * team->columns());
-}
+  const int64_t threads = 32 * down * across;
+  const int64_t rows = 8 * row_blocks * down, columns = 8 * column_blocks * across;
+  require(depth % 8 == 0 && row_blocks % 2 == 0 && std::max({rows, columns, depth}) <= threads &&
+          std::min(rows, columns) * depth >= threads);
+  const int64_t tiles = divide_up(params.rows, rows) * divide_up(params.columns, columns);
 
-void Steps::apply(const Params& params, const std::string& prefix) {
-  const auto get = [&](const char* name, int absent = 0) {
-    return plan_.get(prefix + name, plan_.get(name, absent));
+  const int64_t size = int64_t{params.rows} * params.columns;
+  int64_t runs = 1;
+  if (split && size <= kLongestSide) {
+    runs = std::min({plan.get("groups") / tiles, params.count / (4 * depth), spare / size});
+  }
+  params.leaf_size = round_up(divide_up(params.count, std::max<int64_t>(runs, 1)), depth);
+  params.leaves = divide_up(params.count, params.leaf_size);
+  if (split) params.target = allocate(params.rows, int64_t{params.columns} * params.leaves);
+
+  const bool a_deep = params.reflectors.column_stride == 1, b_deep = params.source.row_stride == 1;
+  const auto slab = [&](int64_t side, bool deep) {
+    return deep ? side * (depth + 4) : depth * (side + 8);
   };
-  const auto team = Team::holding(dtype_, get("row_threads"), get("column_threads"), params.rows,
-                                  get("block", 1));
-  const int chunk = get("chunk");
-  if (!team || team->columns() == 0 || chunk == 0 || chunk > 32) return add({}, params, 0, 0);
-  const int64_t skip =
-      round_up(divide_up(team->row_slots, std::max(get("loops"), 1)), team->pack());
-  add(team_kernel("apply", *team, team->threads(), team->scratch(chunk * team->mailbox()),
-                  get("registers"), limits_, chunk, skip),
-      params, divide_up(params.columns, team->columns()),
-      2.0 * team->rows() * team->columns() * (params.last - params.first));
+  const std::string scalar(info(dtype_).shader_name);
+  add("product", scalar,
+      {threads, slab(rows, a_deep) + slab(columns, b_deep), plan.get("registers")}, params,
+      tiles * params.leaves, 1.0 * rows * columns * params.leaf_size, down, across, row_blocks,
+      column_blocks, depth, a_deep, b_deep, plan.get("units") && dtype_ == Dtype::kFloat32);
+  if (params.leaves > 1) {
+    constexpr int kThreads = 128;
+    params.count = size;
+    add("sum", scalar, {kThreads, 0, 0}, params, divide_up(size, kThreads),
+        kThreads * params.leaves, kThreads);
+  }
+  return params.target;
 }
 
-void Steps::triangle(const Params& params) {
-  const Team team = {dtype_, 8, 16, 4, 4};
-  add(team_kernel("triangle", team, team.threads(), team.scratch(0), 0, limits_), params,
+void Steps::block_factor(const Params& params) {
+  constexpr int kThreads = 64;
+  require(params.count <= 256);
+  add("block_factor", std::string(info(dtype_).shader_name), {kThreads, 0, 0}, params,
+      divide_up(params.count, kThreads / 32), kThreads * params.count * params.count, kThreads,
+      params.count <= 32    ? 1
+      : params.count <= 128 ? 4
+                            : 8);
+}
+
+void Steps::extract(const Params& params) {
+  const Team team = extracting_team(dtype_);
+  add("extract", team.type(), {team.threads(), team.scratch(0), 0}, params,
       divide_up(params.rows, team.rows()) * divide_up(params.columns, team.columns()),
       team.rows() * team.columns());
 }
 
-std::optional<Program> Steps::finish() {
-  if (!fits_) return {};
-  for (Dispatch& dispatch : program_.dispatches) {
-    Params& p = dispatch.params;
-    for (Place* place : {&p.source, &p.target, &p.reflectors, &p.tau, &p.scales}) {
-      if (place->slot == kWorkspace) place->matrix_stride = workspace_;
-    }
-  }
-  program_.workspace_bytes = workspace_ * info(dtype_).bytes;
-  return std::move(program_);
+void Steps::rescale(const Params& params) {
+  const Team team = {dtype_, 256, 1, 8, 1};
+  add("rescale", team.type(), {team.threads(), team.scratch(0), 0}, params, params.columns,
+      params.rows);
 }
 
-void Steps::add(const std::optional<Kernel>& kernel, const Params& params, int64_t groups,
-                double work) {
-  fits_ = fits_ && kernel;
-  if (fits_) program_.dispatches.push_back({*kernel, params, 1, groups, work * flops(dtype_)});
+void Steps::scaled_copy(Params params) {
+  const Scope scope(*this);
+  const Place scales = params.scales;
+  params.leaf_size = extracting_team(dtype_).rows();
+  params.leaves = divide_up(params.rows, params.leaf_size);
+  params.scales = allocate(params.columns, params.leaves);
+  params.scaling = kScale;
+  params.portion = kWhole;
+  extract(params);
+  params.source = params.scales;
+  params.scales = scales;
+  rescale(params);
+}
+
+Program Steps::finish() {
+  for (Dispatch& dispatch : program_.dispatches) {
+    Params& p = dispatch.params;
+    for (Place* place : {&p.source, &p.target, &p.reflectors, &p.tau, &p.scales, &p.stack}) {
+      if (place->slot == kWorkspace) place->matrix_stride = most_used_;
+    }
+  }
+  program_.workspace_bytes = most_used_ * info(dtype_).bytes;
+  return std::move(program_);
 }
 
 }  // namespace metalqr

@@ -1,4 +1,4 @@
-// The steps that the backends for matrices larger than a tile are made of.
+// Writes a program step by step: one kernel a step, with its operands given as Params.
 #pragma once
 
 #include <optional>
@@ -19,40 +19,89 @@ constexpr Place column_major(Slot slot, int64_t rows, int64_t columns) {
   return {0, rows * columns, 1, rows, slot};
 }
 
+constexpr Place transposed(Place p) {
+  return {p.offset, p.matrix_stride, p.column_stride, p.row_stride, p.slot};
+}
+
 // The part of a matrix from (row, column) on. A vector counts as one row.
 constexpr Place from(Place place, int64_t row, int64_t column) {
   place.offset += row * place.row_stride + column * place.column_stride;
   return place;
 }
 
-// Writes a program, step by step. Each step takes its operands as the Params of its kernel.
+constexpr Params operands(Place source, Place target, int64_t rows, int64_t columns) {
+  Params params = {};
+  params.source = source;
+  params.target = target;
+  params.rows = rows;
+  params.columns = columns;
+  params.leaves = 1;
+  return params;
+}
+
+// Thrown where the plan does not fit a step.
+struct Unfit {};
+
 class Steps {
  public:
-  Steps(Dtype dtype, const Plan& plan, const Limits& limits)
-      : dtype_(dtype), plan_(plan), limits_(limits) {}
+  // The program that `write(steps)` makes, or nothing if the plan does not fit.
+  template <typename Write>
+  static std::optional<Program> record(Dtype dtype, const Limits& limits, Write write) {
+    Steps steps(dtype, limits);
+    try {
+      write(steps);
+    } catch (const Unfit&) {
+      return {};
+    }
+    return steps.finish();
+  }
 
   // A column-major matrix in the workspace.
   Place allocate(int64_t rows, int64_t columns);
 
-  // panel.metal. `tallest` is the height of the matrix's first panel.
-  void panel(const Params& params, int64_t tallest);
-  // apply.metal, with the plan's parameters that start with `prefix`.
-  void apply(const Params& params, const std::string& prefix);
-  // triangle.metal
-  void triangle(const Params& params);
+  // While it lives, what is allocated is temporary.
+  class Scope {
+   public:
+    explicit Scope(Steps& steps) : steps_(steps), used_(steps.used_) {}
+    Scope(const Scope&) = delete;
+    ~Scope() { steps_.used_ = used_; }
 
-  // The program, or nothing if the plan did not fit some step.
-  std::optional<Program> finish();
+   private:
+    Steps& steps_;
+    int64_t used_;
+  };
+
+  // The plan's row_threads, column_threads, row_slots and column_slots, if they make a team.
+  std::optional<Team> team(const Plan& plan) const;
+
+  // These two take the plan's team and `registers`, and then:
+  void panel(const Params& params, const Plan& plan);  // stage
+  void apply(const Params& params, const Plan& plan);  // chunk, loops
+
+  // Takes down, across, row_blocks, column_blocks, depth, units and registers (product.metal). If
+  // `split`, allocates the target and returns it, and cuts the sum into enough runs for the plan's
+  // `groups` threadgroups, as far as `spare` scalars of workspace allow.
+  Place product(Params params, const Plan& plan, bool split = false, int64_t spare = 0);
+
+  void block_factor(const Params& params);
+  void extract(const Params& params);
+  void rescale(const Params& params);
+  // All of `source` into `target`, with each column scaled.
+  void scaled_copy(Params params);
 
  private:
-  void add(const std::optional<Kernel>& kernel, const Params& params, int64_t groups, double work);
+  Steps(Dtype dtype, const Limits& limits) : dtype_(dtype), limits_(limits) {}
+  Team team_holding(const Plan& plan, int64_t rows, int64_t columns) const;
+  // Adds `name<type, arguments...>`. `work` counts a threadgroup's multiplications.
+  template <typename... Numbers>
+  void add(const char* name, const std::string& type, Resources resources, const Params& params,
+           int64_t groups, double work, Numbers... arguments);
+  Program finish();
 
   Dtype dtype_;
-  const Plan& plan_;
   const Limits& limits_;
   Program program_;
-  int64_t workspace_ = 0;  // in scalars
-  bool fits_ = true;
+  int64_t used_ = 0, most_used_ = 0;  // of the workspace, in scalars
 };
 
 }  // namespace metalqr

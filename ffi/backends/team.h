@@ -28,7 +28,7 @@ struct Team {
   // The smallest tile of this grid that holds a matrix, or nothing if there is none.
   static std::optional<Team> holding(Dtype dtype, int64_t row_threads, int64_t column_threads,
                                      int64_t rows, int64_t columns) {
-    if (!is_power_of_two(row_threads) || column_threads <= 0) return {};
+    if (!is_power_of_two(row_threads) || std::min({column_threads, rows, columns}) <= 0) return {};
     const Team team = {dtype, row_threads, column_threads, divide_up(rows, row_threads),
                        divide_up(columns, column_threads)};
     const bool is_grid = team.columns_spread()
@@ -69,20 +69,26 @@ struct Team {
   }
 };
 
-// The kernel `name<tile, arguments...>` of name.metal, or nothing if it breaks a limit.
-// `registers` is the plan's wish, or 0.
+// What a kernel asks of a device.
+struct Resources {
+  int64_t threads;
+  int64_t scratch;  // in scalars
+  int registers;    // the plan's wish, or 0
+};
+
+// The kernel `name<type, arguments...>` of name.metal, or nothing if it breaks a limit.
 template <typename... Numbers>
-std::optional<Kernel> team_kernel(const std::string& name, const Team& team, int64_t threads,
-                                  int64_t scratch, int registers, const Limits& limits,
+std::optional<Kernel> make_kernel(const std::string& name, Dtype dtype, Resources wanted,
+                                  const Limits& limits, const std::string& type,
                                   Numbers... arguments) {
-  const int64_t bytes = round_up(scratch * info(team.dtype).bytes, 16);
+  const int64_t threads = wanted.threads, bytes = round_up(wanted.scratch * info(dtype).bytes, 16);
   if (threads % 32 != 0 || threads > limits.threads || bytes > limits.scratch_bytes) return {};
   return Kernel{name + ".metal",
-                instance(name, team.type(), arguments...),
-                team.dtype,
+                instance(name, type, arguments...),
+                dtype,
                 static_cast<int>(threads),
                 static_cast<int>(bytes),
-                registers >= 32 ? std::min(registers, limits.registers) : limits.registers};
+                std::min(wanted.registers >= 32 ? wanted.registers : 255, limits.registers)};
 }
 
 // Of one multiplication and addition.

@@ -11,9 +11,11 @@ const std::vector<Backend>& gpu_backends() {
       {"register", Operation::kFactor, encode_on_chip},
       {"threadgroup", Operation::kFactor,
        [](const Problem& problem, const Plan& plan, const Limits& limits) {
-         return (plan.get("panel") ? encode_streaming : encode_on_chip)(problem, plan, limits);
+         return (plan.get("panel.row_threads") ? encode_panels : encode_on_chip)(problem, plan,
+                                                                                 limits);
        }},
-      {"streaming", Operation::kFactor, encode_streaming},
+      {"streaming", Operation::kFactor, encode_panels},
+      {"blocked", Operation::kFactor, encode_panels},
       {"apply", Operation::kApply, encode_apply},
   };
   return backends;
@@ -22,16 +24,13 @@ const std::vector<Backend>& gpu_backends() {
 Program encode(const Backend& backend, const Problem& problem, const Plan& plan,
                const Limits& limits) {
   if (auto program = backend.encode(problem, plan, limits)) return *program;
-  // Small tiles that any device takes, with as many threads to a column as it needs.
-  const auto general = backend.operation == Operation::kFactor ? encode_streaming : backend.encode;
-  for (int threads = 32; threads <= limits.threads; threads *= 2) {
-    if (threads * 8 < problem.rows && 2 * threads <= limits.threads) continue;
-    const std::string count = std::to_string(threads);
-    const Plan safe("version=" + std::to_string(kPlanVersion) + " panel_row_threads=" + count +
-                    " row_threads=" + count +
-                    " panel_column_threads=1 column_threads=1 panel=2 block=2 chunk=1");
-    if (auto program = general(problem, safe, limits)) return *program;
-  }
+  // Small tiles that any device takes, and steps that take any shape.
+  static const Plan safe(
+      "version=" + std::to_string(kPlanVersion) +
+      " panel.row_threads=32 panel.column_threads=8 panel.row_slots=4 panel.column_slots=2"
+      " span=2 block=32 down=2 across=2 row_blocks=2 column_blocks=2 depth=8 groups=64");
+  const auto general = backend.operation == Operation::kFactor ? encode_panels : backend.encode;
+  if (auto program = general(problem, safe, limits)) return *program;
   throw std::invalid_argument("jax_metalqr: no plan of backend " + std::string(backend.name) +
                               " fits this shape");
 }

@@ -54,4 +54,31 @@ INLINE void barrier() {
   metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup | metal::mem_flags::mem_device);
 }
 
+// A SIMD-group holds an 8 x 8 block of sums as two neighbours of one row in each lane.
+INLINE int block_row(int lane) { return (lane >> 2 & 4) + (lane >> 1 & 3); }
+INLINE int block_column(int lane) { return (lane >> 1 & 4) + (lane & 1) * 2; }
+
+// sums += A B on the matrix units, to the accuracy of float32, for I x J blocks and a depth of 8.
+// A(i, k) is a[i * ARow + k * ADepth], and B(k, j) is b[k * BDepth + j * BColumn]; one stride of
+// each is 1. I is even.
+template <int ARow, int ADepth, int BDepth, int BColumn, int I, int J>
+INLINE void multiply_blocks(thread float (&sums)[I][J][2], const threadgroup float* a,
+                            const threadgroup float* b, int) {
+  metal::simdgroup_float8x8 left, right[J], block;
+  UNROLL for (int j = 0; j < J; ++j) {
+    metal::simdgroup_load(right[j], b + 8 * j * BColumn, BDepth * BColumn, ulong2(0, 0),
+                          BColumn != 1);
+  }
+  UNROLL for (int i = 0; i < I; ++i) {
+    metal::simdgroup_load(left, a + 8 * i * ARow, ARow * ADepth, ulong2(0, 0), ADepth != 1);
+    UNROLL for (int j = 0; j < J; ++j) {
+      block.thread_elements()[0] = sums[i][j][0];
+      block.thread_elements()[1] = sums[i][j][1];
+      metal::simdgroup_multiply_accumulate(block, left, right[j], block);
+      sums[i][j][0] = block.thread_elements()[0];
+      sums[i][j][1] = block.thread_elements()[1];
+    }
+  }
+}
+
 }  // namespace gpu

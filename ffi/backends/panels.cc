@@ -1,0 +1,159 @@
+// QR by panels over a column-major workspace. The plan has a scope for each kind of step:
+//
+//   panel.   factors a panel as wide as its team, by TSQR if the panel is taller than the team
+//   inner.   applies a panel's reflectors to the rest of its span
+//   outer.   applies a span's reflectors to the rest of the matrix
+//   q.       forms Q
+//
+// `span` is a number of panels. 0 leaves each panel alone until its turn, when `outer` applies all
+// earlier reflectors: that moves the least memory, but a matrix has one threadgroup at a time.
+// Scopes "1.", "2." and so on override all this once no more than their `height` rows are left.
+
+#include "ffi/backends/encoders.h"
+#include "ffi/backends/reflect.h"
+#include "ffi/backends/tree.h"
+
+namespace metalqr {
+namespace {
+
+class Factorization {
+ public:
+  Factorization(Steps& steps, const Problem& problem, const Plan& plan)
+      : steps_(steps), p_(problem), plan_(plan) {
+    const Team first = panel_team(plan);
+    const bool tall = m_ > first.rows(), single = n_ <= first.columns() && p_.mode != kComplete;
+    const bool raw = p_.mode == kRaw;
+    work_ = raw                                      ? column_major(kOutput0, m_, n_)
+            : tall && single && p_.mode == kTriangle ? kNoPlace
+                                                     : steps.allocate(m_, n_);
+    tau_ = raw ? column_major(kOutput1, 1, k_) : steps.allocate(1, k_);
+    scales_ = steps.allocate(1, n_);
+    if (tall && single && !raw) {
+      as_one_tree();
+    } else {
+      by_panels(single);
+    }
+  }
+
+ private:
+  void as_one_tree() {
+    const Plan plan = plan_.within("panel");
+    Tree tree(steps_, panel(0, n_), plan);
+    const Params& root = tree.root();
+    write_r(root.target);
+    if (p_.mode == kTriangle) return;
+    steps_.apply(forming_q(root.target, root.target, root.rows), plan);
+    tree.descend(row_major(kOutput0, m_, n_));
+  }
+
+  void by_panels(bool single) {
+    // Products cannot scale the columns as they read them.
+    if (!single && !(steps_.team(plan_.within("outer")) &&
+                     (plan_.get("span") <= 1 || steps_.team(plan_.within("inner"))))) {
+      steps_.scaled_copy(columns(0, 0, n_));
+      input_ = kNoPlace;
+    }
+    for (int64_t start = 0, end; start < k_; start = end) {
+      const Plan plan = for_height(m_ - start);
+      const int64_t width = panel_team(plan).columns(), span = plan.get("span");
+      end = std::min(start + std::max<int64_t>(span, 1) * width, k_);
+      if (span == 0) update(0, start, start, end, plan_.within("outer"));
+      for (int64_t left = start; left < end; left += width) {
+        const int64_t right = std::min(left + width, end);
+        factor(panel(left, right), plan);
+        update(left, right, right, end, plan.within("inner"));
+      }
+      if (span != 0) update(start, end, end, n_, plan.within("outer"));
+      if ((span == 0) != (plan_.get("span") == 0)) throw Unfit{};
+    }
+    if (plan_.get("span") == 0) update(0, k_, k_, n_, plan_.within("outer"));
+    write_r(work_);
+    if (p_.mode == kReduced || p_.mode == kComplete) {
+      reflect(steps_, forming_q(work_, row_major(kOutput0, m_, inner_), m_), plan_.within("q"));
+    }
+  }
+
+  Plan for_height(int64_t height) const {
+    Plan plan = plan_;
+    for (int level = 1; plan_.get(std::to_string(level) + ".height") >= height; ++level) {
+      plan = plan.within(std::to_string(level));
+    }
+    return plan;
+  }
+
+  Team panel_team(const Plan& plan) const {
+    const auto team = steps_.team(plan.within("panel"));
+    if (!team) throw Unfit{};
+    return *team;
+  }
+
+  // Columns [left, right) from row `top` down. The steps at the top row read the input.
+  Params columns(int64_t top, int64_t left, int64_t right) const {
+    const bool fresh = top == 0 && input_.slot != kNowhere;
+    Params params = operands(from(fresh ? input_ : work_, top, left), from(work_, top, left),
+                             m_ - top, right - left);
+    params.scales = from(scales_, 0, left);
+    params.scaling = fresh ? kScale : kAsItIs;
+    return params;
+  }
+
+  Params panel(int64_t left, int64_t right) const {
+    Params params = columns(left, left, right);
+    params.tau = from(tau_, 0, left);
+    return params;
+  }
+
+  void factor(const Params& panel, const Plan& plan) {
+    const Plan own = plan.within("panel");
+    if (panel.rows <= panel_team(plan).rows()) return steps_.panel(panel, own);
+    const Steps::Scope scope(steps_);
+    Tree(steps_, panel, own).descend(panel.target);
+  }
+
+  // Applies reflectors [first, last) to columns [left, right).
+  void update(int64_t first, int64_t last, int64_t left, int64_t right, const Plan& plan) {
+    if (first == last || left == right) return;
+    Params params = columns(first, left, right);
+    params.reflectors = from(work_, first, first);
+    params.tau = from(tau_, 0, first);
+    params.count = last - first;
+    params.adjoint = true;
+    reflect(steps_, params, plan);
+  }
+
+  void write_r(Place factored) {
+    const bool raw = p_.mode == kRaw;
+    Params params =
+        operands(factored, raw ? factored : row_major(kOutput1, inner_, n_), inner_, n_);
+    params.portion = raw ? kFactored : kUpper;
+    params.scales = scales_;
+    params.count = k_;
+    params.positive = p_.positive;
+    steps_.extract(params);
+  }
+
+  Params forming_q(Place factored, Place target, int64_t rows) const {
+    Params params = operands(kNoPlace, target, rows, inner_);
+    params.reflectors = factored;
+    params.tau = tau_;
+    params.count = k_;
+    params.positive = p_.positive;
+    return params;
+  }
+
+  Steps& steps_;
+  const Problem& p_;
+  const Plan& plan_;
+  const int64_t m_ = p_.rows, n_ = p_.columns, k_ = std::min(m_, n_);
+  const int64_t inner_ = p_.mode == kComplete ? m_ : k_;  // Q's columns and R's rows
+  Place input_ = row_major(kInput0, m_, n_);              // nowhere once it has been copied
+  Place work_, tau_, scales_;
+};
+
+}  // namespace
+
+std::optional<Program> encode_panels(const Problem& p, const Plan& plan, const Limits& limits) {
+  return Steps::record(p.dtype, limits, [&](Steps& steps) { Factorization(steps, p, plan); });
+}
+
+}  // namespace metalqr

@@ -1,0 +1,142 @@
+// `target` = A B, or `target` -= A B if `subtract`: `rows` x `columns`, a sum of `count` terms.
+// A is `reflectors`, conjugated if `adjoint`; B is `source`. With `leaves` above one, each run of
+// `leaf_size` terms has a target of its own, after the one before, for sum.metal to add up.
+//
+// A threadgroup owns one tile of one target: Down x Across SIMD-groups, each I x J blocks of 8 x 8.
+// Slabs of A and B, `Depth` terms deep, pass through scratch. Each is fetched while the one before
+// it is multiplied; of the two barriers, one frees scratch and one delivers.
+#include "place.h"
+
+// `Side` rows of A or columns of B, laid out in scratch as in memory: `Deep` if terms are adjacent.
+// The padding spreads the entries that a SIMD-group reads at once over all banks.
+template <typename T, int Side, int Depth, int Threads, bool Deep>
+struct Slab {
+  static CONSTEXPR int kRun = Deep ? Depth : Side, kPitch = kRun + (Deep ? 4 : 8);
+  static CONSTEXPR int kSideStride = Deep ? kPitch : 1, kDepthStride = Deep ? 1 : kPitch;
+  static CONSTEXPR int kShare = Side * Depth / Threads, kRunsAtOnce = Threads / kRun;
+  static CONSTEXPR int kSize = Side * Depth / kRun * kPitch;
+  static_assert(Threads % kRun == 0 && Side * Depth % Threads == 0, "threads must tile the slab");
+  T share[kShare];
+};
+
+// `origin` is the slab's first entry, with `side` x `depth` of the operand from there on.
+template <typename T, int Side, int Depth, int Threads, bool Deep>
+INLINE void fetch(THREAD Slab<T, Side, Depth, Threads, Deep>& slab, unsigned index,
+                  const DEVICE T* origin, long pitch, int side, int depth) {
+  const int along = index % slab.kRun, run = index / slab.kRun;
+  const int runs = along < (Deep ? depth : side) ? (Deep ? side : depth) - run : 0;
+  const DEVICE T* entry = origin + (run * pitch + along);
+  UNROLL for (int e = 0; e < slab.kShare; ++e) {
+    slab.share[e] = scalar<T>(0);
+    if (e * slab.kRunsAtOnce < runs) slab.share[e] = *entry;
+    entry += slab.kRunsAtOnce * pitch;
+  }
+}
+
+template <typename Slab, typename T>
+INLINE void deliver(const THREAD Slab& slab, unsigned index, SHARED T* scratch, bool conjugated) {
+  scratch += index / Slab::kRun * Slab::kPitch + index % Slab::kRun;
+  UNROLL for (int e = 0; e < Slab::kShare; ++e) {
+    scratch[e * Slab::kRunsAtOnce * Slab::kPitch] =
+        conjugated ? conjugate(slab.share[e]) : slab.share[e];
+  }
+}
+
+// What gpu::multiply_blocks does, for any scalar and without matrix units.
+template <int ARow, int ADepth, int BDepth, int BColumn, typename T, int I, int J>
+INLINE void multiply_plainly(THREAD T (&sums)[I][J][2], const SHARED T* a, const SHARED T* b,
+                             int lane) {
+  a += gpu::block_row(lane) * ARow;
+  b += gpu::block_column(lane) * BColumn;
+  UNROLL for (int k = 0; k < 8; ++k) {
+    UNROLL for (int i = 0; i < I; ++i) {
+      const T x = a[8 * i * ARow + k * ADepth];
+      UNROLL for (int j = 0; j < 2 * J; ++j) {
+        const T y = b[k * BDepth + (j / 2 * 8 + j % 2) * BColumn];
+        sums[i][j / 2][j % 2] = multiply_add(x, y, sums[i][j / 2][j % 2]);
+      }
+    }
+  }
+}
+
+// target = (target if `keep`) + sign * sums, where the view starts at the lane's first entry.
+template <typename T, int I, int J>
+INLINE void flush(THREAD T (&sums)[I][J][2], DEVICE T* target, long row_stride, long column_stride,
+                  int rows, int columns, bool keep, Real<T> sign) {
+  UNROLL for (int j = 0; j < 2 * J; ++j) {
+    const int column = j / 2 * 8 + j % 2, height = column < columns ? rows : 0;
+    DEVICE T* top = target + column * column_stride;
+    T before[I] = {};
+    UNROLL for (int i = 0; i < I; ++i) {
+      if (keep && 8 * i < height) before[i] = top[8 * i * row_stride];
+    }
+    UNROLL for (int i = 0; i < I; ++i) {
+      if (8 * i < height) top[8 * i * row_stride] = before[i] + sums[i][j / 2][j % 2] * sign;
+      sums[i][j / 2][j % 2] = scalar<T>(0);
+    }
+  }
+}
+
+template <typename T, int Down, int Across, int I, int J, int Depth, bool ADeep, bool BDeep,
+          bool Units>
+INLINE void product(CONSTANT Params& p, Context<T> c) {
+  constexpr int kThreads = 32 * Down * Across, kRows = 8 * I * Down, kColumns = 8 * J * Across;
+  // Sums of equal terms err in one direction, so long ones pass through the target in pieces.
+  constexpr int kLongestSum = 256;
+  using A = Slab<T, kRows, Depth, kThreads, ADeep>;
+  using B = Slab<T, kColumns, Depth, kThreads, BDeep>;
+
+  const int down = divide_up(p.rows, kRows), across = divide_up(p.columns, kColumns);
+  const long tiles = long(down) * across, matrix = c.group / (tiles * p.leaves);
+  const long leaf = c.group / tiles - matrix * p.leaves, tile = c.group % tiles;
+  const int top = static_cast<int>(tile % down) * kRows;
+  const int left = static_cast<int>(tile / down) * kColumns;
+  const int first = static_cast<int>(leaf) * p.leaf_size;
+  const int terms = smaller(p.leaf_size, p.count - first);
+
+  const long a_pitch = ADeep ? p.reflectors.row_stride : p.reflectors.column_stride;
+  const long b_pitch = BDeep ? p.source.column_stride : p.source.row_stride;
+  const long a_step = ADeep ? 1 : a_pitch, b_step = BDeep ? 1 : b_pitch;
+  const DEVICE T* a =
+      readable(c, p.reflectors, matrix) + (top * p.reflectors.row_stride + first * a_step);
+  const DEVICE T* b =
+      readable(c, p.source, matrix) + (left * p.source.column_stride + first * b_step);
+
+  const int lane = c.index & 31, group = c.index / 32;
+  const int group_top = group % Down * (8 * I), group_left = group / Down * (8 * J);
+  const int row = top + group_top + gpu::block_row(lane);
+  const int column = left + group_left + gpu::block_column(lane);
+  DEVICE T* target =
+      writable(c, p.target, matrix) +
+      (leaf * p.rows * p.columns + row * p.target.row_stride + column * p.target.column_stride);
+
+  A a_slab;
+  B b_slab;
+  T sums[I][J][2] = {};
+  fetch(a_slab, c.index, a, a_pitch, p.rows - top, terms);
+  fetch(b_slab, c.index, b, b_pitch, p.columns - left, terms);
+  ROLLED for (int done = Depth; done < terms + Depth; done += Depth) {
+    gpu::scratch_barrier();
+    deliver(a_slab, c.index, c.scratch, p.adjoint != 0);
+    deliver(b_slab, c.index, c.scratch + A::kSize, false);
+    gpu::scratch_barrier();
+    fetch(a_slab, c.index, a + done * a_step, a_pitch, p.rows - top, terms - done);
+    fetch(b_slab, c.index, b + done * b_step, b_pitch, p.columns - left, terms - done);
+    UNROLL for (int k = 0; k < Depth; k += 8) {
+      const SHARED T* x = c.scratch + (group_top * A::kSideStride + k * A::kDepthStride);
+      const SHARED T* y =
+          c.scratch + (A::kSize + group_left * B::kSideStride + k * B::kDepthStride);
+      if constexpr (Units) {
+        gpu::multiply_blocks<A::kSideStride, A::kDepthStride, B::kDepthStride, B::kSideStride>(
+            sums, x, y, lane);
+      } else {
+        multiply_plainly<A::kSideStride, A::kDepthStride, B::kDepthStride, B::kSideStride>(sums, x,
+                                                                                           y, lane);
+      }
+    }
+    if (done >= terms || done % kLongestSum == 0) {
+      flush(sums, target, p.target.row_stride, p.target.column_stride, p.rows - row,
+            p.columns - column, p.subtract || done > kLongestSum, Real<T>(p.subtract ? -1 : 1));
+    }
+  }
+}
