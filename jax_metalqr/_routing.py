@@ -11,6 +11,9 @@ from jax_metalqr._plan import Gpu, Plan, Problem
 # Where JAX has a QR of its own.
 VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
+# A thread's work in the solve kernel grows as the square of this. Past it, libraries do better.
+_WIDEST_SOLVE = 256
+
 
 @dataclasses.dataclass(frozen=True)
 class Crossover:
@@ -46,13 +49,21 @@ def route(
     if not native or platform not in ("cpu", "cuda"):
         return _without_kernels(problem, platform, "no native handler runs here")
     if platform == "cuda":
-        plan = _gpu_plans.plan(problem, gpu) if gpu else None
+        plan = _gpu_plan(problem, gpu) if gpu else None
         return plan or _without_kernels(problem, platform, "no kernel takes this problem")
     if gpu is None:
         return Plan("cpu", "cpu", "there is no Metal GPU")
     if reason := _against_metal(problem, APPLE):
         return Plan("cpu", "cpu", reason, APPLE.name)
-    return _gpu_plans.plan(problem, gpu) or Plan("cpu", "cpu", "no kernel takes this problem")
+    return _gpu_plan(problem, gpu) or Plan("cpu", "cpu", "no kernel takes this problem")
+
+
+def _gpu_plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
+    if problem.operation != "solve":
+        return _gpu_plans.plan(problem, gpu, backend)
+    if backend is None and problem.columns > _WIDEST_SOLVE:
+        return None
+    return Plan("solve", gpu.name, "a thread takes a row")
 
 
 def _is_double(problem: Problem) -> bool:
@@ -112,7 +123,7 @@ def _named(problem: Problem, platform: str, gpu: Gpu | None, backend: str, nativ
         raise refusal(f"it needs an NVIDIA or Apple GPU, and platform {platform} reaches none")
     if platform == "cpu" and _is_double(problem):
         raise refusal(f"Metal has no {problem.dtype}")
-    plan = _gpu_plans.plan(problem, gpu, backend)
+    plan = _gpu_plan(problem, gpu, backend)
     if plan is None:
         shape = f"{problem.rows} x {problem.columns} {problem.dtype}"
         raise refusal(f"it takes {_gpu_plans.reach(backend)}, not {shape}")

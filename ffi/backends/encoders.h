@@ -11,5 +11,6 @@ namespace metalqr {
 std::optional<Program> encode_on_chip(const Problem&, const Plan&, const Limits&);
 std::optional<Program> encode_panels(const Problem&, const Plan&, const Limits&);
 std::optional<Program> encode_apply(const Problem&, const Plan&, const Limits&);
+std::optional<Program> encode_solve(const Problem&, const Plan&, const Limits&);
 
 }  // namespace metalqr

@@ -17,6 +17,7 @@ const std::vector<Backend>& gpu_backends() {
       {"streaming", Operation::kFactor, encode_panels},
       {"blocked", Operation::kFactor, encode_panels},
       {"apply", Operation::kApply, encode_apply},
+      {"solve", Operation::kSolve, encode_solve},
   };
   return backends;
 }

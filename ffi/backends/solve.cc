@@ -1,0 +1,56 @@
+// The triangular solve, shaders/solve.metal. It reads no plan parameter, and takes any shape.
+
+#include <algorithm>
+#include <string>
+
+#include "ffi/backends/encoders.h"
+#include "ffi/backends/team.h"
+
+namespace metalqr {
+namespace {
+
+// The shader's strip and blocks.
+int scratch_bytes(int scalar_bytes, int width, int threads, int matrices) {
+  return scalar_bytes * (threads * (width + 1) + matrices * (width * (width + 4) + 4));
+}
+
+}  // namespace
+
+std::optional<Program> encode_solve(const Problem& problem, const Plan&, const Limits& limits) {
+  const DtypeInfo& type = info(problem.dtype);
+  // A row's block takes up to 32 registers, and all blocks of a row are equally wide.
+  const int widest = 128 / type.bytes;
+  const int64_t blocks = divide_up(problem.columns, widest);
+  const int width = 4 * static_cast<int>(divide_up(problem.columns, 4 * blocks));
+
+  // With more scratch than this, too few threadgroups share a core to hide their waits.
+  const int budget = std::min(limits.scratch_bytes, 32 * 1024);
+  int threads = std::min(limits.threads, 128) / 32 * 32, matrices = 1;
+  const auto fits = [&](int threads, int matrices) {
+    return scratch_bytes(type.bytes, width, threads, matrices) <= budget;
+  };
+  // Prefer small threadgroups whose threads all own a row.
+  while (threads >= 64 && !fits(threads, std::max<int64_t>(threads / problem.rows, 1))) {
+    threads = threads / 64 * 32;
+  }
+  if (threads < 32 || !fits(threads, 1)) return std::nullopt;
+  while (2 * matrices * problem.rows <= threads && fits(threads, 2 * matrices)) matrices *= 2;
+
+  Dispatch dispatch = {};
+  dispatch.kernel = {"solve.metal",
+                     instance("solve", std::string(type.shader_name), width, threads, matrices),
+                     problem.dtype,
+                     threads,
+                     scratch_bytes(type.bytes, width, threads, matrices),
+                     std::min(limits.registers, 128)};
+  dispatch.params.rows = static_cast<int>(problem.rows);
+  dispatch.params.columns = static_cast<int>(problem.columns);
+  dispatch.params.adjoint = problem.adjoint;
+  dispatch.matrices_per_group = matrices;
+  dispatch.groups_per_matrix = divide_up(problem.rows, threads);
+  dispatch.flops_per_group =
+      flops(problem.dtype) / 2 * threads * problem.columns * (problem.columns + width);
+  return Program{{dispatch}, 0};
+}
+
+}  // namespace metalqr
