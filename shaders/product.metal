@@ -48,13 +48,14 @@ INLINE void multiply_plainly(THREAD T (&sums)[I][J][2], const SHARED T* a, const
                              int lane) {
   a += gpu::block_row(lane) * ARow;
   b += gpu::block_column(lane) * BColumn;
-  UNROLL for (int k = 0; k < 8; ++k) {
+  UNROLL for (int j = 0; j < 2 * J; ++j) {
     UNROLL for (int i = 0; i < I; ++i) {
-      const T x = a[8 * i * ARow + k * ADepth];
-      UNROLL for (int j = 0; j < 2 * J; ++j) {
-        const T y = b[k * BDepth + (j / 2 * 8 + j % 2) * BColumn];
-        sums[i][j / 2][j % 2] = multiply_add(x, y, sums[i][j / 2][j % 2]);
+      T sum = scalar<T>(0);
+      UNROLL for (int k = 0; k < 8; ++k) {
+        const T x = a[8 * i * ARow + k * ADepth], y = b[k * BDepth + (j / 2 * 8 + j % 2) * BColumn];
+        sum = multiply_add(x, y, sum);
       }
+      sums[i][j / 2][j % 2] = sums[i][j / 2][j % 2] + sum;
     }
   }
 }

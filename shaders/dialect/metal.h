@@ -59,6 +59,7 @@ INLINE int block_row(int lane) { return (lane >> 2 & 4) + (lane >> 1 & 3); }
 INLINE int block_column(int lane) { return (lane >> 1 & 4) + (lane & 1) * 2; }
 
 // sums += A B on the matrix units, to the accuracy of float32, for I x J blocks and a depth of 8.
+// The 8 terms are summed apart, which keeps the error of long sums down.
 // A(i, k) is a[i * ARow + k * ADepth], and B(k, j) is b[k * BDepth + j * BColumn]; one stride of
 // each is 1. I is even.
 template <int ARow, int ADepth, int BDepth, int BColumn, int I, int J>
@@ -72,11 +73,9 @@ INLINE void multiply_blocks(thread float (&sums)[I][J][2], const threadgroup flo
   UNROLL for (int i = 0; i < I; ++i) {
     metal::simdgroup_load(left, a + 8 * i * ARow, ARow * ADepth, ulong2(0, 0), ADepth != 1);
     UNROLL for (int j = 0; j < J; ++j) {
-      block.thread_elements()[0] = sums[i][j][0];
-      block.thread_elements()[1] = sums[i][j][1];
-      metal::simdgroup_multiply_accumulate(block, left, right[j], block);
-      sums[i][j][0] = block.thread_elements()[0];
-      sums[i][j][1] = block.thread_elements()[1];
+      metal::simdgroup_multiply(block, left, right[j]);
+      sums[i][j][0] += block.thread_elements()[0];
+      sums[i][j][1] += block.thread_elements()[1];
     }
   }
 }
