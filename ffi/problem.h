@@ -51,8 +51,11 @@ enum class Operation {
   // is the product of the reflectors input0 [reflectors, rows] and input1 [reflectors] of kRaw.
   kApply,
   // output0 [rows, columns] = B R^-1, or B R^-H if `adjoint`, where B = input1 [rows, columns]
-  // and R is the upper triangle of input0 [columns, columns].
+  // and R is the upper triangle of input0 [columns, columns], whose diagonal is taken as real.
   kSolve,
+  // output0 [rows, columns] = the cotangent of A = input0, whose reduced factors are input1 and
+  // input2, from Batch's cotangents. In mode kTriangle that of Q is zero. For the CPU only.
+  kPullback,
 };
 
 // One matrix of a batch. No dimension is zero.
@@ -60,7 +63,7 @@ struct Problem {
   Operation operation = Operation::kFactor;
   Dtype dtype = Dtype::kFloat32;
   int64_t rows = 0, columns = 0;
-  Mode mode = kReduced;    // kFactor
+  Mode mode = kReduced;    // kFactor, kPullback
   bool positive = false;   // kFactor
   int64_t reflectors = 0;  // kApply
   bool adjoint = false;    // kApply, kSolve
@@ -74,6 +77,7 @@ struct Batch {
   };
   int64_t count = 0;
   std::array<Buffer, kSlots> buffers;
+  Buffer q_cotangent = {}, r_cotangent = {};  // kPullback
 };
 
 }  // namespace metalqr

@@ -14,10 +14,8 @@ INLINE R quotient(R x, R y) {
   return x / y;
 }
 template <typename R>
-INLINE Complex<R> quotient(Complex<R> x, Complex<R> y) {
-  const R size = magnitude(y);
-  const Complex<R> z = x * reciprocal(Complex<R>{y.re / size, y.im / size});
-  return {z.re / size, z.im / size};
+INLINE Complex<R> quotient(Complex<R> x, R y) {
+  return {x.re / y, x.im / y};
 }
 
 // A threadgroup's part of the problem. Its rows are consecutive in the batch's buffers.
@@ -140,7 +138,7 @@ INLINE void solve(CONSTANT Params& p, Context<T> c) {
 
     if (owns_row) {
       UNROLL for (int j = 0; j < Width; ++j) {
-        const T solved = quotient(x[j], block->at[j][j / 4].at[j % 4]);
+        const T solved = quotient(x[j], real_part(block->at[j][j / 4].at[j % 4]));
         row[j] = solved;
         subtract_row<Width>(x, solved, block->at[j], j + 1);
       }

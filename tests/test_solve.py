@@ -22,8 +22,9 @@ def check(solve, shape, dtype, conjugate):
     batch, _, n = shape
     # The squares of some pivots overflow, and of others underflow.
     scales = np.logspace(-0.7, 0.7, n, base=np.finfo(dtype).max)
-    triangle = np.triu(normal(batch, n, n, dtype=dtype) + 4 * n**0.5 * np.eye(n)) * scales
-    triangle = triangle.astype(dtype)
+    pivots = normal(batch, 1, n) + 4 * n**0.5
+    triangle = np.triu(normal(batch, n, n, dtype=dtype), 1) + pivots * np.eye(n)
+    triangle = (triangle * scales).astype(dtype)
     b = (normal(*shape, dtype=dtype, seed=1) * (1 if conjugate else scales)).astype(dtype)
     x = np.asarray(solve(np.where(np.tri(n, k=-1), np.nan, triangle).astype(dtype), b))
     factor = (adjoint(triangle) if conjugate else triangle).astype("complex128")
