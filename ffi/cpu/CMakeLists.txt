@@ -1,1 +1,4 @@
-target_sources(_native PRIVATE cpu.cc handlers.cc threads.cc)
+target_sources(_native PRIVATE cpu.cc handlers.cc)
+
+include(kernels.cmake)
+target_link_libraries(_native PRIVATE cpu_kernels)

@@ -1,7 +1,5 @@
 // The FFI handlers of the CPU backend.
 
-#include <new>
-
 #include "ffi/call.h"
 #include "ffi/cpu/cpu.h"
 #include "ffi/targets.h"
@@ -13,14 +11,11 @@ namespace ffi = xla::ffi;
 
 template <Operation kOperation>
 ffi::Error execute(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                   ffi::Dictionary attributes) try {
-  const Call call = read_call(kOperation, operands, results, attributes);
-  cpu::run(call.problem, call.batch, &pool);
-  return ffi::Error::Success();
-} catch (const std::invalid_argument& error) {
-  return ffi::Error::InvalidArgument(error.what());
-} catch (const std::bad_alloc&) {
-  return {ffi::ErrorCode::kResourceExhausted, "jax_metalqr: out of memory for the workspace"};
+                   ffi::Dictionary attributes) {
+  return guarded([&] {
+    const Call call = read_call(kOperation, operands, results, attributes);
+    cpu::run(call.problem, call.batch, &pool);
+  });
 }
 
 template <Operation kOperation>

@@ -6,20 +6,67 @@
 #include <memory>
 #include <thread>
 
+#include "ffi/cpu/tuning.h"
+
 namespace metalqr::cpu {
 namespace {
 
-// Waking a thread takes some tens of microseconds, in which a core does about this much.
-constexpr double kFlopsPerThread = 1e6;
+#if defined(__x86_64__)
+using FloatControl = uint32_t;
+constexpr FloatControl kFlushBits = 0x8040;  // MXCSR's FTZ and DAZ
+FloatControl float_control() { return __builtin_ia32_stmxcsr(); }
+void set_float_control(FloatControl bits) { __builtin_ia32_ldmxcsr(bits); }
+void relax() { __builtin_ia32_pause(); }
+#elif defined(__aarch64__)
+using FloatControl = uint64_t;
+constexpr FloatControl kFlushBits = 1 << 24;  // FPCR's FZ
+FloatControl float_control() {
+  FloatControl bits;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void set_float_control(FloatControl bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+void relax() { asm volatile("yield"); }
+#else
+#error "jax_metalqr supports x86-64 and arm64"
+#endif
+
+// XLA's threads flush already. Any other must too, or bits would depend on who took a task.
+class FlushSubnormals {
+ public:
+  FlushSubnormals() {
+    if (changes()) set_float_control(saved_ | kFlushBits);
+  }
+  ~FlushSubnormals() {
+    if (changes()) set_float_control(saved_);
+  }
+
+ private:
+  bool changes() const { return (saved_ & kFlushBits) != kFlushBits; }
+
+  const FloatControl saved_ = float_control();
+};
+
+// Waits are as short as one task, so they spin. Yielding lets a preempted task finish.
+template <typename Condition>
+void spin_until(Condition holds) {
+  constexpr int kSpinsPerYield = 256;
+  for (unsigned spins = 1; !holds(); ++spins) {
+    spins % kSpinsPerYield ? relax() : std::this_thread::yield();
+  }
+}
+
+}  // namespace
 
 // Outlives for_each: a worker that starts late finds no task left, and touches nothing else.
-struct Loop {
-  Loop(int64_t count, const Threads::Task* task) : count(count), task(task) {}
+struct Threads::Loop {
+  Loop(int64_t count, const void* task, Invoke invoke) : count(count), task(task), invoke(invoke) {}
 
   void work(int worker) {
+    const FlushSubnormals flush;
     for (int64_t index; (index = next++) < count; ++finished) {
       try {
-        if (!failed) (*task)(index, worker);
+        if (!failed) invoke(task, index, worker);
       } catch (...) {
         if (!failed.exchange(true)) error = std::current_exception();
       }
@@ -27,32 +74,44 @@ struct Loop {
   }
 
   const int64_t count;
-  const Threads::Task* const task;
+  const void* const task;
+  const Invoke invoke;
   std::atomic<int64_t> next{0}, finished{0};
   std::atomic<bool> failed{false};
   std::exception_ptr error;
 };
 
-}  // namespace
+Threads::Threads(const Pool& pool) : pool_(&pool), size_(std::max(1, pool.size())) {}
 
-Threads Threads::worth(double flops) const {
-  const int size = static_cast<int>(std::clamp<double>(flops / kFlopsPerThread, 1, size_));
-  return size == 1 ? Threads() : Threads(size, schedule_);
+Threads Threads::worth(double flops, int64_t most) const {
+  Threads fewer = *this;
+  fewer.size_ =
+      std::clamp<double>(std::min<double>(flops / tuning::kFlopsPerThread, most), 1, size_);
+  return fewer;
 }
 
-void Threads::for_each(int64_t count, const Task& task) const {
+void Threads::run(int64_t count, const void* task, Invoke invoke) const {
   const int workers = static_cast<int>(std::min<int64_t>(size_, count));
   if (workers <= 1) {
-    for (int64_t index = 0; index < count; ++index) task(index, 0);
+    const FlushSubnormals flush;
+    for (int64_t index = 0; index < count; ++index) invoke(task, index, 0);
     return;
   }
-  const auto loop = std::make_shared<Loop>(count, &task);
-  for (int worker = 1; worker < workers; ++worker) {
-    schedule_([loop, worker] { loop->work(worker); });
+  const auto loop = std::make_shared<Loop>(count, task, invoke);
+  try {
+    for (int worker = 1; worker < workers; ++worker) {
+      pool_->schedule([loop, worker] { loop->work(worker); });
+    }
+  } catch (const std::bad_alloc&) {
+    // The workers already queued use `task`, so the loop must go on, without the others.
   }
   loop->work(0);
-  while (loop->finished < count) std::this_thread::yield();
+  spin_until([&] { return loop->finished == count; });
   if (loop->error) std::rethrow_exception(loop->error);
+}
+
+void Signal::wait() const {
+  spin_until([&] { return raised(); });
 }
 
 }  // namespace metalqr::cpu

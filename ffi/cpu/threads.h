@@ -6,29 +6,59 @@
 
 namespace metalqr::cpu {
 
+class Pool {
+ public:
+  virtual int size() const = 0;
+  // Queues `work`, which may start at any later time.
+  virtual void schedule(std::function<void()> work) const = 0;
+
+ protected:
+  ~Pool() = default;
+};
+
 class Threads {
  public:
-  // Queues a function on a pool. It may start at any later time.
-  using Schedule = std::function<void(std::function<void()>)>;
-  // `worker` is below size(), and no two tasks that run at once have the same.
-  using Task = std::function<void(int64_t index, int worker)>;
-
   Threads() = default;  // the calling thread alone
-  Threads(int size, Schedule schedule) : size_(size), schedule_(std::move(schedule)) {}
+  explicit Threads(const Pool& pool);
 
   int size() const { return size_; }
 
-  // As many of these threads as `flops` of work repay waking.
-  Threads worth(double flops) const;
+  // As many of these threads as `flops` of work repay waking, and no more than `most`.
+  Threads worth(double flops, int64_t most = INT64_MAX) const;
 
-  // Runs tasks 0 to count - 1, which start in that order. The caller takes tasks too, and waits
-  // only for those that have started, so a busy pool cannot block it. The first exception of a
-  // task cancels the tasks not yet started, and is thrown here.
-  void for_each(int64_t count, const Task& task) const;
+  // Calls task(index, worker) for each index below `count`, with subnormal numbers flushed.
+  // `worker` is below size(), and differs between tasks that run at once.
+  //
+  // Tasks start in order, so one may wait for an earlier one that does not throw. The caller takes
+  // tasks too, and waits only for those that have started, so a busy pool cannot block it. The
+  // first exception cancels the tasks that have not started, and is thrown here.
+  template <typename Task>
+  void for_each(int64_t count, const Task& task) const {
+    run(count, &task, [](const void* erased, int64_t index, int worker) {
+      (*static_cast<const Task*>(erased))(index, worker);
+    });
+  }
 
  private:
+  using Invoke = void (*)(const void* task, int64_t index, int worker);
+  struct Loop;
+
+  void run(int64_t count, const void* task, Invoke invoke) const;
+
+  const Pool* pool_ = nullptr;
   int size_ = 1;
-  Schedule schedule_;
+};
+
+// Tells later tasks that some data is complete.
+class Signal {
+ public:
+  void clear() { raised_ = false; }
+  void raise() { __atomic_store_n(&raised_, true, __ATOMIC_RELEASE); }
+  bool raised() const { return __atomic_load_n(&raised_, __ATOMIC_ACQUIRE); }
+  void wait() const;
+
+ private:
+  bool raised_;
 };
 
 }  // namespace metalqr::cpu

@@ -1,0 +1,152 @@
+// Left-looking blocked QR, and products with Q.
+//
+// A step copies one group of columns into its thread's workspace, applies panel after panel to it
+// there, and writes it out. Steps share only the Reflectors, and wait only for earlier steps, so
+// any number of threads can take them in order, and the arithmetic stays the same.
+#pragma once
+
+#include "ffi/cpu/kernels/reflectors.h"
+
+namespace metalqr::cpu::VARIANT {
+
+// Zeroes a triangularized strip below the diagonal, down to row `rows`.
+template <typename T>
+void clear_below_diagonal(Row<T>* strip, int64_t diagonal, int64_t rows) {
+  for (int64_t i = diagonal + 1; i < rows; ++i) {
+    strip[i] = first_lanes_from(min<int64_t>(i - diagonal, kWidth<T>), Row<T>(0), strip[i]);
+  }
+}
+
+template <typename T>
+class Blocked {
+ public:
+  static void factor(const Shape& s, const Batch& batch, const Threads& threads) {
+    const Groups<T> a_groups(s.n), q_groups(s.q_columns);
+    const Steps steps{s.m, s.k, max(s.n, s.q_columns), a_groups.count + q_groups.count,
+                      cost<T>(s.flops(), s.m * s.n)};
+    run(steps, batch.count, threads,
+        [&](int64_t matrix, int64_t step, const Reflectors<T>& reflectors, V* workspace) {
+          const Factors<T> f(s, batch, matrix);
+          if (step < a_groups.count)
+            return factor_group(s, f, reflectors, {a_groups, step, s.m, workspace});
+          // From the right, so that the longest steps come first.
+          form_group(s, f.q, reflectors, {q_groups, steps.count - 1 - step, s.m, workspace});
+        });
+  }
+
+  static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
+    const Groups<T> groups(p.columns);
+    const int64_t panels = ceil_div(p.reflectors, kW);
+    const Steps steps{p.rows, p.reflectors, p.columns, panels + groups.count,
+                      cost<T>(4.0 * p.rows * p.reflectors * (p.columns + kW), p.rows * p.columns)};
+    run(steps, batch.count, threads,
+        [&](int64_t matrix, int64_t step, const Reflectors<T>& reflectors, V* workspace) {
+          const Operands<T> x(p, batch, matrix);
+          if (step >= panels)
+            return apply_group(x, p.adjoint, reflectors,
+                               {groups, step - panels, p.rows, workspace});
+          reflectors.load_v(step, x.h);
+          BlockUpdate<T>::make_t(reflectors.panel(step), x.tau + step * kW);
+          reflectors.ready(step).raise();
+        });
+  }
+
+ private:
+  using V = Row<T>;
+  using X = Real<V>;
+  static constexpr int kW = kWidth<T>;
+
+  // The work on one matrix.
+  struct Steps {
+    int64_t rows, reflectors, columns, count;
+    double cost;
+  };
+
+  // Calls step(matrix, number, its reflectors, the thread's workspace) for all steps of a batch.
+  template <typename Step>
+  static void run(const Steps& steps, int64_t matrices, const Threads& available, Step step) {
+    const Threads threads =
+        available.worth(matrices * steps.cost, matrices * ceil_div(steps.count, 2));
+    const int64_t group_rows = Group<T>::workspace(steps.rows, steps.columns);
+    const int64_t reflector_rows = Reflectors<T>::workspace(steps.rows, steps.reflectors);
+    const int64_t at_once = min<int64_t>(matrices, threads.size());
+    const Arrays<V> memory(1, threads.size() * group_rows + at_once * reflector_rows);
+    const auto workspace = [&](int worker) { return memory[0] + worker * group_rows; };
+    const auto reflectors = [&](int64_t slot) {
+      return Reflectors<T>(steps.rows, steps.reflectors,
+                           workspace(threads.size()) + slot * reflector_rows);
+    };
+
+    // Each thread takes whole matrices while there are enough. Then all share the rest.
+    const int64_t shared = matrices % threads.size(), whole = matrices - shared;
+    for_each_item(threads, whole, steps.cost, [&](int64_t matrix, int worker) {
+      const Reflectors<T> own = reflectors(worker);
+      own.clear();
+      for (int64_t number = 0; number < steps.count; ++number)
+        step(matrix, number, own, workspace(worker));
+    });
+    if (shared == 0) return;
+    for (int64_t slot = 0; slot < shared; ++slot) reflectors(slot).clear();
+    threads.worth(shared * steps.cost)
+        .for_each(shared * steps.count, [&](int64_t task, int worker) {
+          step(whole + task % shared, task / shared, reflectors(task % shared), workspace(worker));
+        });
+  }
+
+  static void factor_group(const Shape& s, const Factors<T>& f, const Reflectors<T>& reflectors,
+                           const Group<T>& group) {
+    X units[kGroupStrips];
+    group.load_scaled(f.a, units);
+    reflectors.triangularize(group);
+    for (int i = 0; i < group.strips.count; ++i) {
+      V* const strip = group.strips[i];
+      const int64_t p = group.first + i, r_rows = min(s.k, (p + 1) * kW);
+      multiply_columns<T>(strip, r_rows, units[i]);
+      for (int64_t row = 0; s.positive && row < r_rows; ++row) {
+        strip[row] = strip[row] * X(reflectors.signs(row / kW)[row % kW]);
+      }
+      if (!s.raw) {
+        clear_below_diagonal<T>(strip, p * kW, s.r_rows);
+      } else if (p < reflectors.panels()) {
+        merge_raw(reflectors.panel(p), strip + p * kW, f.tau + p * kW);
+      }
+    }
+    group.store(s.raw ? f.h : f.r);
+  }
+
+  // Puts V below the diagonal, as geqrf does.
+  static void merge_raw(const Panel<T> panel, V* x, T* tau) {
+    for (int j = 0; j < panel.count; ++j) tau[j] = panel.t[j][j];
+    for (int64_t i = 1; i < panel.rows; ++i)
+      x[i] = first_lanes_from(min<int64_t>(i, kW), panel.v[i], x[i]);
+  }
+
+  static void form_group(const Shape& s, const Matrix<T>& q, const Reflectors<T>& reflectors,
+                         const Group<T>& group) {
+    for (int i = 0; i < group.strips.count; ++i) {
+      const int64_t p = group.first + i;
+      V diagonal(1);
+      if (s.positive && p < reflectors.panels()) {
+        reflectors.ready(p).wait();
+        diagonal = first_lanes_from(reflectors.panel(p).count, V(reflectors.signs(p)), diagonal);
+      }
+      set_to_zero<T>(group.strips[i], round_up(s.m, kRowMultiple<T>));
+      for (int j = 0; j < min<int64_t>(kW, s.m - p * kW); ++j)
+        group.strips[i][p * kW + j] = ending_in(j, V(0), diagonal);
+    }
+    reflectors.expand(group);
+    group.store(q);
+  }
+
+  static void apply_group(const Operands<T>& x, bool adjoint, const Reflectors<T>& reflectors,
+                          const Group<T>& group) {
+    X units[kGroupStrips];
+    group.load_scaled(x.c, units);
+    reflectors.apply(reflectors.panels(), adjoint, group.strips);
+    for (int i = 0; i < group.strips.count; ++i)
+      multiply_columns<T>(group.strips[i], x.c.rows, units[i]);
+    group.store(x.product);
+  }
+};
+
+}  // namespace metalqr::cpu::VARIANT

@@ -1,0 +1,70 @@
+// Chooses a kernel for a problem. Compiled once for each instruction set, in namespace VARIANT.
+//
+// Any function outside that namespace that is not inlined here might be shared by the linker with
+// a variant for an older processor. So the kernels use almost none of the standard library.
+
+#include "ffi/cpu/kernels/blocked.h"
+#include "ffi/cpu/kernels/columns.h"
+#include "ffi/cpu/kernels/lanes.h"
+#include "ffi/cpu/kernels/tsqr.h"
+#include "ffi/cpu/variants.h"
+
+namespace metalqr::cpu::VARIANT {
+namespace {
+
+// Whether a batch fills enough lanes, with matrices of `entries` that stay in cache together. The
+// limit is higher if one of the matrices' sides is too `thin` for strips.
+template <typename T>
+bool suits_lanes(const Batch& batch, int64_t entries, bool thin) {
+  return batch.count > 1 && batch.count * tuning::kLanesPerMatrix >= kLanes<T> &&
+         entries <= (thin ? tuning::kThinLaneEntries : tuning::kLaneEntries);
+}
+
+template <typename T>
+void factor(const Shape& s, const Batch& batch, const Threads& threads) {
+  if (suits_lanes<T>(batch, s.m * max(s.n, s.q_columns), 2 * s.k <= kWidth<T>)) {
+    Lanes<T>::factor(s, batch, threads);
+  } else if (2 * max(s.n, s.q_columns) < kWidth<T> && s.m >= tuning::kLongColumn) {
+    Columns<T>::factor(s, batch, threads);
+  } else if (Tsqr<T>::suits(s)) {
+    Tsqr<T>::factor(s, batch, threads, factor<T>);
+  } else {
+    Blocked<T>::factor(s, batch, threads);
+  }
+}
+
+template <typename T>
+void apply(const Problem& p, const Batch& batch, const Threads& threads) {
+  const bool thin = 2 * p.columns <= kWidth<T>;
+  if (suits_lanes<T>(batch, p.rows * (p.columns + p.reflectors),
+                     thin && p.rows < tuning::kLongColumn)) {
+    Lanes<T>::apply(p, batch, threads);
+  } else if (thin) {
+    Columns<T>::apply(p, batch, threads);
+  } else {
+    Blocked<T>::apply(p, batch, threads);
+  }
+}
+
+template <typename T>
+void run_typed(const Problem& p, const Batch& batch, const Threads& threads) {
+  if (p.operation == Operation::kApply) return apply<T>(p, batch, threads);
+  factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads);
+}
+
+}  // namespace
+
+void run(const Problem& problem, const Batch& batch, const Threads& threads) {
+  switch (problem.dtype) {
+    case Dtype::kFloat32:
+      return run_typed<float>(problem, batch, threads);
+    case Dtype::kFloat64:
+      return run_typed<double>(problem, batch, threads);
+    case Dtype::kComplex64:
+      return run_typed<Complex<float>>(problem, batch, threads);
+    case Dtype::kComplex128:
+      return run_typed<Complex<double>>(problem, batch, threads);
+  }
+}
+
+}  // namespace metalqr::cpu::VARIANT

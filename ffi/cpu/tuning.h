@@ -1,0 +1,29 @@
+// The CPU backend's measured constants, from two Zen 5 cores. Any values give right results.
+//
+// Work is counted in flops: float32 operations at the rate of a matrix product.
+#pragma once
+
+#include <cstdint>
+
+namespace metalqr::cpu::tuning {
+
+// Threads.
+inline constexpr double kFlopsPerThread = 4e6;  // the least that repays waking one
+inline constexpr double kFlopsPerTask = 1e7;    // small matrices are taken this much at a time,
+inline constexpr int kTasksPerThread = 8;       // unless a thread would have fewer tasks than this
+inline constexpr int kFlopsPerElement = 128;    // a float32's trips through memory
+inline constexpr int kColumnSlowdown = 4;       // of the column kernels, beside a matrix product
+
+// One matrix in each lane.
+inline constexpr int kLanesPerMatrix = 4;          // the sparsest use of the lanes that pays
+inline constexpr int64_t kLaneEntries = 1300;      // the largest matrix
+inline constexpr int64_t kThinLaneEntries = 4096;  // the largest that is too thin for strips
+
+// The rows from which vectors that run down a column pay.
+inline constexpr int64_t kLongColumn = 96;
+
+// The least height of a TSQR leaf: in bytes of one strip, and in rows for each column.
+inline constexpr int64_t kLeafStripBytes = 24 << 10;
+inline constexpr int64_t kLeafRowsPerColumn = 16;
+
+}  // namespace metalqr::cpu::tuning
