@@ -49,7 +49,12 @@ class Binder {
   }
 
   void bind(Slot slot, const ffi::AnyBuffer& buffer, std::initializer_list<int64_t> shape) const {
-    const auto type = slot == kWorkspace ? ffi::U8 : first_.element_type();
+    call_.batch.buffers[slot] = checked(buffer, shape, slot == kWorkspace);
+  }
+
+  Batch::Buffer checked(const ffi::AnyBuffer& buffer, std::initializer_list<int64_t> shape,
+                        bool of_bytes = false) const {
+    const auto type = of_bytes ? ffi::U8 : first_.element_type();
     require(buffer.element_type() == type, "a buffer has the wrong dtype");
     const auto actual = buffer.dimensions();
     require(actual.size() == axes_ + shape.size() &&
@@ -58,7 +63,7 @@ class Binder {
             "a buffer's shape does not fit the first operand and the attributes");
     int64_t bytes = ffi::ByteWidth(type);
     for (int64_t size : shape) bytes *= size;
-    call_.batch.buffers[slot] = {static_cast<char*>(buffer.untyped_data()), bytes};
+    return {static_cast<char*>(buffer.untyped_data()), bytes};
   }
 
  private:
@@ -72,10 +77,10 @@ class Binder {
 Call read_call(Operation operation, const ffi::RemainingArgs& operands,
                const ffi::RemainingRets& results, const ffi::Dictionary& attributes) {
   const bool factor = operation == Operation::kFactor, apply = operation == Operation::kApply;
-  require(operands.size() == (factor  ? 1
-                              : apply ? 3
-                                      : 2) &&
-              results.size() == (factor ? 3 : 2),
+  const bool pullback = operation == Operation::kPullback;
+  const size_t inputs = factor ? 1 : apply || pullback ? 3 : 2;
+  const size_t cotangents = !pullback ? 0 : operands.size() > inputs + 1 ? 2 : 1;
+  require(operands.size() == inputs + cotangents && results.size() == (factor ? 3 : 2),
           "wrong number of operands or results");
   const auto operand = [&](size_t i) { return operands.get<ffi::AnyBuffer>(i).value(); };
   const auto result = [&](size_t i) { return *results.get<ffi::AnyBuffer>(i).value(); };
@@ -84,12 +89,13 @@ Call read_call(Operation operation, const ffi::RemainingArgs& operands,
   call.plan = attribute<std::string_view>(attributes, "plan");
   Problem& p = call.problem;
   const Binder binder(operand(0), call);
-  const ffi::AnyBuffer matrix = operand(operands.size() - 1);
+  const auto sized = static_cast<Slot>(pullback ? 0 : inputs - 1);
+  const ffi::AnyBuffer matrix = operand(sized);
   const int64_t m = p.rows = binder.size(matrix, 0), n = p.columns = binder.size(matrix, 1);
   require(std::min(m, n) > 0 && std::max(m, n) <= kLongestSide,
           "a matrix needs from 1 to 2^30 rows and columns");
   p.operation = operation;
-  binder.bind(static_cast<Slot>(operands.size() - 1), matrix, {m, n});
+  binder.bind(sized, matrix, {m, n});
 
   if (factor) {
     p.mode = mode_named(attribute<std::string_view>(attributes, "mode"));
@@ -104,6 +110,14 @@ Call read_call(Operation operation, const ffi::RemainingArgs& operands,
                           : binder.bind(kOutput0, result(0), {m, k});
       binder.bind(kOutput1, result(1), {k, n});
     }
+  } else if (pullback) {
+    const int64_t k = std::min(m, n);
+    p.mode = cotangents == 2 ? kReduced : kTriangle;
+    binder.bind(kInput1, operand(1), {m, k});
+    binder.bind(kInput2, operand(2), {k, n});
+    binder.bind(kOutput0, result(0), {m, n});
+    if (p.mode == kReduced) call.batch.q_cotangent = binder.checked(operand(inputs), {m, k});
+    call.batch.r_cotangent = binder.checked(operand(operands.size() - 1), {k, n});
   } else {
     p.adjoint = attribute<bool>(attributes, "adjoint");
     binder.bind(kOutput0, result(0), {m, n});

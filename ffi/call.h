@@ -8,6 +8,8 @@
 //   mode      string   kFactor: "reduced", "complete", "r" or "raw"
 //   positive  bool     kFactor
 //   adjoint   bool     kApply and kSolve
+//
+// kPullback's operands end with the cotangent of Q, which may be left out, and that of R.
 #pragma once
 
 #include <string_view>
