@@ -1,4 +1,4 @@
-"""Lowers the three operations of `ffi/problem.h`: routes each, and emits its backend's code."""
+"""Lowers the operations of `ffi/problem.h`: routes each, and emits its backend's code."""
 
 import functools
 import math
@@ -103,6 +103,21 @@ def solve(
 
     b: _compat.Aval = ctx.avals_in[1]
     problem = problem_of("solve", b.shape, b.dtype)
-    if platform == "cpu":
-        backend = backend or "vendor"
     return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)
+
+
+def pullback(
+    rule: Callable[..., Sequence[Array]],
+    platform: str,
+    ctx: Context,
+    *operands: Any,
+    backend: str | None,
+) -> Sequence[Any]:
+    """`rule` computes the same in plain operations, with solves that take `backend`."""
+
+    def plain(_: str, *arrays: Array) -> Sequence[Array]:
+        return rule(*arrays, backend=backend)
+
+    a: _compat.Aval = ctx.avals_in[0]
+    problem = problem_of("pullback", a.shape, a.dtype)
+    return _lower(ctx, operands, problem, platform, "xla" if 0 in a.shape else backend, plain)

@@ -13,7 +13,7 @@ from jax_metalqr import _native
 class Problem:
     """A batch of equal problems. `ffi/problem.h` defines the operations."""
 
-    operation: Literal["factor", "apply", "solve"]
+    operation: Literal["factor", "apply", "solve", "pullback"]
     dtype: np.dtype  # float32, float64, complex64 or complex128
     batch: int | None  # None where it is not known yet
     rows: int

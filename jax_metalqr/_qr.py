@@ -95,9 +95,8 @@ def _pullback(q: Array, r: Array, q_bar: Array, r_bar: Array) -> Array:
         )
     arrays, dtype = _arguments.promote(q=q, r=r, q_bar=q_bar, r_bar=r_bar)
     q, r, q_bar, r_bar = _batched.align(*arrays)
-    a = mat.product(q, r)
-    _, pull_back = jax.vjp(functools.partial(_derivatives.reduced_tangents, a, q, r), a)
-    return pull_back((q_bar, r_bar))[0].astype(dtype)
+    (a_bar,) = _derivatives.pullback_p.bind(mat.product(q, r), q, r, q_bar, r_bar, backend=None)
+    return a_bar.astype(dtype)
 
 
 def explain(

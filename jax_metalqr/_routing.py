@@ -13,6 +13,8 @@ VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 # A thread's work in the solve kernel grows as the square of this. Past it, libraries do better.
 _WIDEST_SOLVE = 256
+# The side up to which the CPU's solve and pullback beat the libraries on a lone matrix.
+_THREAD_SIDE = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +50,28 @@ def route(
         return _named(problem, platform, gpu, backend, native)
     if not native or platform not in ("cpu", "cuda"):
         return _without_kernels(problem, platform, "no native handler runs here")
+    if problem.operation == "pullback":
+        fused = platform == "cpu" and _suits_one_thread(problem)
+        return Plan("cpu" if fused else "xla", platform, "only the CPU has a kernel, for batches")
     if platform == "cuda":
         plan = _gpu_plan(problem, gpu) if gpu else None
         return plan or _without_kernels(problem, platform, "no kernel takes this problem")
     if gpu is None:
-        return Plan("cpu", "cpu", "there is no Metal GPU")
+        return _on_cpu(problem, "there is no Metal GPU")
     if reason := _against_metal(problem, APPLE):
-        return Plan("cpu", "cpu", reason, APPLE.name)
-    return _gpu_plan(problem, gpu) or Plan("cpu", "cpu", "no kernel takes this problem")
+        return _on_cpu(problem, reason, APPLE.name)
+    return _gpu_plan(problem, gpu) or _on_cpu(problem, "no kernel takes this problem")
+
+
+def _suits_one_thread(problem: Problem) -> bool:
+    """Whether a thread for each matrix beats the libraries, whose threads share one."""
+    side = problem.columns if problem.operation == "solve" else min(problem.rows, problem.columns)
+    return side <= _THREAD_SIDE * min(problem.batch or math.inf, 4)
+
+
+def _on_cpu(problem: Problem, rule: str, table: str = "") -> Plan:
+    vendor = problem.operation == "solve" and not _suits_one_thread(problem)
+    return Plan("vendor" if vendor else "cpu", "cpu", rule, table)
 
 
 def _gpu_plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:

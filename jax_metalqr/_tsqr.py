@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_metalqr import _arguments, _derivatives
+from jax_metalqr import _arguments, _tangents
 from jax_metalqr import _matrices as mat
 from jax_metalqr._compat import QRResult
 from jax_metalqr._primitives import factor
@@ -68,4 +68,4 @@ def _tsqr(a: Array, axis_name: Hashable) -> tuple[Array, Array]:
 def _tsqr_jvp(axis_name: Hashable, primals: Any, tangents: Any) -> tuple[Any, Any]:
     # Differentiating the two stages would fail wherever one shard alone is rank-deficient.
     q, r = _tsqr(primals[0], axis_name)
-    return (q, r), _derivatives.reduced_tangents(primals[0], q, r, tangents[0], axis_name=axis_name)
+    return (q, r), _tangents.reduced_tangents(primals[0], q, r, tangents[0], axis_name=axis_name)

@@ -28,9 +28,6 @@ void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool)
   }
   const XlaPool xla_pool(pool);
   const Threads threads(xla_pool);
-  if (problem.operation == Operation::kSolve) {
-    throw std::invalid_argument("jax_metalqr: the CPU backend has no triangular solve");
-  }
   fastest(problem, batch, threads);
 }
 

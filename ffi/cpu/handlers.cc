@@ -34,7 +34,9 @@ XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
 
 std::vector<Target> cpu_targets() {
   return {{"metalqr_cpu", "cpu", {{"execute", handler<Operation::kFactor>}}},
-          {"metalqr_cpu_apply", "cpu", {{"execute", handler<Operation::kApply>}}}};
+          {"metalqr_cpu_apply", "cpu", {{"execute", handler<Operation::kApply>}}},
+          {"metalqr_cpu_solve", "cpu", {{"execute", handler<Operation::kSolve>}}},
+          {"metalqr_cpu_pullback", "cpu", {{"execute", handler<Operation::kPullback>}}}};
 }
 
 }  // namespace metalqr

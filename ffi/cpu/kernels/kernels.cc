@@ -6,6 +6,8 @@
 #include "ffi/cpu/kernels/blocked.h"
 #include "ffi/cpu/kernels/columns.h"
 #include "ffi/cpu/kernels/lanes.h"
+#include "ffi/cpu/kernels/pullback.h"
+#include "ffi/cpu/kernels/solve.h"
 #include "ffi/cpu/kernels/tsqr.h"
 #include "ffi/cpu/variants.h"
 
@@ -49,6 +51,15 @@ void apply(const Problem& p, const Batch& batch, const Threads& threads) {
 template <typename T>
 void run_typed(const Problem& p, const Batch& batch, const Threads& threads) {
   if (p.operation == Operation::kApply) return apply<T>(p, batch, threads);
+  if (p.operation == Operation::kSolve) {
+    const bool lanes = suits_lanes<T>(batch, (p.rows + p.columns) * p.columns, false);
+    return (lanes ? solve<T, true> : solve<T, false>)(p, batch, threads);
+  }
+  if (p.operation == Operation::kPullback) {
+    const bool lanes =
+        suits_lanes<T>(batch, p.rows * p.columns, 2 * min(p.rows, p.columns) <= kLanes<T>);
+    return (lanes ? Pullback<T, true>::run : Pullback<T, false>::run)(p, batch, threads);
+  }
   factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads);
 }
 

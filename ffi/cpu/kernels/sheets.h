@@ -1,0 +1,284 @@
+// Working copies of matrices, with the product and the triangular solve on them.
+//
+// One algorithm serves two uses of a vector. With `kAcross`, each lane holds another matrix of the
+// batch. Without, a vector holds consecutive rows of one column.
+#pragma once
+
+#include "ffi/cpu/kernels/matrix.h"
+
+namespace metalqr::cpu::VARIANT {
+
+template <typename T, bool kAcross>
+struct Sheet {
+  using R = Real<T>;
+  using V = Vector<T>;
+  using X = Real<V>;
+  using Entry = std::conditional_t<kAcross, V, T>;
+  static constexpr int kRowsPerVector = kAcross ? 1 : kLanes<T>;
+
+  R* data;
+  int64_t rows, columns;
+  int64_t down, across, imaginary;  // distances in reals
+
+  // Column after column, an odd number of vectors apart so that a row spreads over the cache.
+  static Sheet in(R* space, int64_t rows, int64_t columns) {
+    const int64_t stride = (ceil_div(rows, kRowsPerVector) | 1) * kLanes<T>;
+    return {space, rows, columns, kAcross ? kLanes<T> : 1, stride * kReals<T>, stride};
+  }
+  static int64_t reals(int64_t rows, int64_t columns) {
+    return in(nullptr, rows, columns).across * columns;
+  }
+
+  // Without `kAcross`, this view has entries but no vectors.
+  Sheet transposed() const { return {data, columns, rows, across, down, imaginary}; }
+  Sheet block(int64_t i, int64_t j, int64_t height, int64_t width) const {
+    return {at(i, j), height, width, down, across, imaginary};
+  }
+  Sheet columns_reversed() const {
+    return {at(0, columns - 1), rows, columns, down, -across, imaginary};
+  }
+
+  INLINE R* at(int64_t i, int64_t j) const { return data + i * down + j * across; }
+
+  INLINE V vector(int64_t i, int64_t j) const {
+    if constexpr (kIsComplex<T>)
+      return {X::load(at(i, j)), X::load(at(i, j) + imaginary)};
+    else
+      return X::load(at(i, j));
+  }
+  INLINE void set_vector(int64_t i, int64_t j, const V& x) const {
+    real(x).store(at(i, j));
+    if constexpr (kIsComplex<T>) imag(x).store(at(i, j) + imaginary);
+  }
+
+  INLINE Entry entry(int64_t i, int64_t j) const {
+    if constexpr (kAcross)
+      return vector(i, j);
+    else if constexpr (kIsComplex<T>)
+      return {*at(i, j), at(i, j)[imaginary]};
+    else
+      return *at(i, j);
+  }
+  INLINE void set_entry(int64_t i, int64_t j, const Entry& x) const {
+    if constexpr (kAcross) {
+      set_vector(i, j, x);
+    } else {
+      *at(i, j) = real(x);
+      if constexpr (kIsComplex<T>) at(i, j)[imaginary] = imag(x);
+    }
+  }
+
+  // An entry, to multiply a vector with.
+  INLINE V factor(int64_t i, int64_t j) const {
+    if constexpr (kAcross)
+      return entry(i, j);
+    else
+      return splat<V>(entry(i, j));
+  }
+
+  // Sets each vector to make(i, j).
+  template <typename Make>
+  INLINE void assign(Make make) const {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = 0; i < rows; i += kRowsPerVector) set_vector(i, j, make(i, j));
+    }
+  }
+  NOINLINE void clear() const {
+    Sheet(*this).assign([](int64_t, int64_t) { return V(0); });
+  }
+  // Multiplies the real and the imaginary parts by signs.
+  NOINLINE void flip(R real_sign, R imaginary_sign) const {
+    const Sheet s = *this;
+    s.assign([&](int64_t i, int64_t j) -> V {
+      const V x = s.vector(i, j);
+      if constexpr (kIsComplex<T>)
+        return {x.re * real_sign, x.im * imaginary_sign};
+      else
+        return x * real_sign;
+    });
+  }
+};
+
+// One of the caller's row-major buffers, and the workspace that its matrices pass through, a strip
+// of rows at a time. With `kAcross` a strip is the whole matrix.
+template <typename T, bool kAcross>
+class Staged {
+ public:
+  using R = Real<T>;
+  using S = Sheet<T, kAcross>;
+
+  static int64_t reals(int64_t height, int64_t columns) {
+    return max(S::reals(height, columns), S::reals(columns, height));
+  }
+
+  // Matrix `first`, or with `kAcross` the `count` matrices from there.
+  Staged(const Batch::Buffer& buffer, int64_t first, int count, int64_t columns, R* space)
+      : matrix_(reinterpret_cast<R*>(buffer.data + first * buffer.bytes_per_matrix)),
+        size_(buffer.bytes_per_matrix / sizeof(R)),
+        columns_(columns),
+        count_(count),
+        space_(space) {}
+
+  NOINLINE S read(int64_t top, int64_t height) {
+    const S s = blank(height);
+    if (kAcross && read_) return s;
+    read_ = true;
+    for_each_square(top, s, [](auto... square) { load_across(square...); });
+    return s;
+  }
+
+  // The transpose of a strip's first `width` columns.
+  NOINLINE S read_transposed(int64_t top, int64_t height, int64_t width) {
+    if constexpr (kAcross) return read(top, height).transposed().block(0, 0, width, height);
+    const S s = S::in(space_, width, height);
+    const T* const from = reinterpret_cast<const T*>(matrix_) + top * columns_;
+    s.assign([=, columns = columns_](int64_t j, int64_t i) {
+      const T* const row = from + i * columns + j;
+      return j + kLanes<T> <= width ? load<Vector<T>>(row) : load<Vector<T>>(row, int(width - j));
+    });
+    return s;
+  }
+
+  // A strip with arbitrary contents.
+  S blank(int64_t height) const {
+    constexpr int kStep = kLanes<T> * kReals<T>;
+    if constexpr (kAcross) return {space_, height, columns_, columns_ * kStep, kStep, kLanes<T>};
+    return S::in(space_, height, columns_);
+  }
+
+  // `s` came from read() or blank() of an operand with as many columns.
+  NOINLINE void write(int64_t top, const S& s) const {
+    for_each_square(top, s, [](auto... square) { store_across(square...); });
+  }
+
+ private:
+  // Calls move(...) with the arguments of load_across, for all of a strip.
+  template <typename Move>
+  INLINE void for_each_square(int64_t top, const S& s, Move move) const {
+    using Reals = typename Simd<R>::Reals;
+    const int64_t size = kAcross ? size_ : columns_ * kReals<T>;
+    const int64_t step = kAcross ? 1 : s.imaginary / kLanes<T>;
+    for (int64_t i = 0; i < (kAcross ? 1 : s.rows); i += kLanes<T>) {
+      Reals* const first = reinterpret_cast<Reals*>(s.data + i);
+      const int count = kAcross ? count_ : static_cast<int>(min<int64_t>(kLanes<T>, s.rows - i));
+      move(matrix_ + (top + i) * size, size, count, size,
+           [=](int64_t e) -> Reals& { return first[e * step]; });
+    }
+  }
+
+  R* matrix_;
+  int64_t size_, columns_;
+  int count_;
+  R* space_;
+  bool read_ = false;
+};
+
+template <typename T, bool kAcross>
+class SheetAlgebra {
+ public:
+  using S = Sheet<T, kAcross>;
+
+  static constexpr int kTileColumns = 4;
+
+  // C += A B. The terms are summed first, so a product taken in pieces has a short chain of sums.
+  static NOINLINE void add_product_to(const S& c, const S& a, const S& b) {
+    if (a.columns > 0) add_rows<kTileVectors>(c, a, b, 0);
+  }
+
+  // Y = Y U^-1, where U has the real `pivots`, a column, and above them the negative of `upper`.
+  static NOINLINE void solve(const S y, const S upper, const S pivots) {
+    for (int64_t left = 0; left < y.columns; left += kTileColumns) {
+      const int64_t end = min<int64_t>(y.columns, left + kTileColumns);
+      add_product_to(y.block(0, left, y.rows, end - left), y.block(0, 0, y.rows, left),
+                     upper.block(0, left, left, end - left));
+      for (int64_t i = 0; i < y.rows; i += S::kRowsPerVector) {
+        V x[kTileColumns];
+        UNROLL for (int j = 0; j < kTileColumns; ++j) {
+          if (left + j >= end) break;
+          x[j] = y.vector(i, left + j);
+          UNROLL for (int l = 0; l < j; ++l) {
+            x[j] = add_product(x[j], x[l], upper.factor(left + l, left + j));
+          }
+          x[j] = x[j] / real(pivots.factor(left + j, 0));
+          y.set_vector(i, left + j, x[j]);
+        }
+      }
+    }
+  }
+
+  // The same for Y U^-T. With its rows and columns reversed, U^T is upper triangular too.
+  static void solve_transposed(const S& y, const S& upper, const S& pivots) {
+    solve(y.columns_reversed(), upper.columns_reversed().transposed().columns_reversed(),
+          pivots.transposed().columns_reversed().transposed());
+  }
+
+ private:
+  using V = Vector<T>;
+
+  // A tile's sums take half of the registers.
+  static constexpr int kTileVectors = kRegisters / 2 / kReals<T> / kTileColumns;
+
+  template <int kVectors>
+  static INLINE void add_rows(const S c, const S a, const S b, int64_t i) {
+    for (; i + (kVectors - 1) * S::kRowsPerVector < c.rows; i += kVectors * S::kRowsPerVector) {
+      int64_t j = 0;
+      for (; j + kTileColumns <= c.columns; j += kTileColumns) {
+        add_tile<kVectors, kTileColumns>(c, a, b, i, j);
+      }
+      for (; j < c.columns; ++j) add_tile<kVectors, 1>(c, a, b, i, j);
+    }
+    if constexpr (kVectors > 1) add_rows<kVectors / 2>(c, a, b, i);
+  }
+
+  template <int kVectors, int kColumns>
+  static INLINE void add_tile(const S& c, const S& a, const S& b, int64_t top, int64_t left) {
+    V sum[kColumns][kVectors];
+    UNROLL for (int j = 0; j < kColumns; ++j) {
+      UNROLL for (int v = 0; v < kVectors; ++v) sum[j][v] = V(0);
+    }
+    int64_t l = 0;
+    do {
+      V column[kVectors];
+      UNROLL for (int v = 0; v < kVectors; ++v) column[v] =
+          a.vector(top + v * S::kRowsPerVector, l);
+      UNROLL for (int j = 0; j < kColumns; ++j) {
+        const V factor = b.factor(l, left + j);
+        UNROLL for (int v = 0; v < kVectors; ++v) sum[j][v] =
+            add_product(sum[j][v], column[v], factor);
+      }
+    } while (++l < a.columns);
+    UNROLL for (int j = 0; j < kColumns; ++j) {
+      UNROLL for (int v = 0; v < kVectors; ++v) {
+        const int64_t i = top + v * S::kRowsPerVector;
+        c.set_vector(i, left + j, c.vector(i, left + j) + sum[j][v]);
+      }
+    }
+  }
+};
+
+// The rows of a strip: enough to fill the tiles, and few enough for the first-level cache.
+template <bool kAcross>
+int64_t strip_height(int64_t rows) {
+  return kAcross ? rows : min<int64_t>(rows, 64);
+}
+
+// Calls work(first, count, spaces) for each matrix, or with `kAcross` each vector of matrices.
+// spaces[i] has room for reals[i].
+template <typename T, bool kAcross, size_t kSpaces, typename Work>
+void for_each_group(const Batch& batch, const Threads& available, double matrix_cost,
+                    const int64_t (&reals)[kSpaces], Work work) {
+  constexpr int kGroup = kAcross ? kLanes<T> : 1;
+  const int64_t groups = ceil_div(batch.count, kGroup);
+  const Threads threads = available.worth(batch.count * matrix_cost, groups);
+  int64_t total = 0;
+  for (const int64_t size : reals) total += size;
+  const Arrays<Real<T>> workspaces(threads.size(), total);
+  for_each_item(threads, groups, kGroup * matrix_cost, [&](int64_t group, int worker) {
+    Real<T>* spaces[kSpaces] = {workspaces[worker]};
+    for (size_t i = 1; i < kSpaces; ++i) spaces[i] = spaces[i - 1] + reals[i - 1];
+    const int64_t first = group * kGroup;
+    work(first, static_cast<int>(min<int64_t>(kGroup, batch.count - first)), spaces);
+  });
+}
+
+}  // namespace metalqr::cpu::VARIANT

@@ -1,0 +1,124 @@
+"""The one rule for the derivative of QR, in plain JAX operations.
+
+Let M = Q^H dA and W = Q^H dQ, which is skew-Hermitian. Then A = Q R gives
+
+    dR = M - W R,        dQ = Q W + (I - Q Q^H) dA R^-1.
+
+dR is triangular with a real diagonal exactly if W has the strict lower triangle and the imaginary
+diagonal of X = M R^-1. But any skew W gives the right derivative of R^H R = A^H A. So where a pivot
+is lost in rounding, its column of X is taken as zero, and its column of dR keeps a lower part.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.interpreters import ad
+
+from jax_metalqr import _batched
+from jax_metalqr import _matrices as mat
+from jax_metalqr._matrices import adjoint, product
+from jax_metalqr._primitives import factor, solve
+
+# The identity on its last operand, whose derivative is scaled by the first.
+_with_slope_p = _batched.define(
+    "metalqr_with_slope", lambda slope, x: [x], lambda platform, ctx, slope, x: [x]
+)
+
+
+def _with_slope_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    return _with_slope_p.bind(*primals), [ad.instantiate_zeros(tangents[1]) * primals[0]]
+
+
+ad.primitive_jvps[_with_slope_p] = _with_slope_jvp
+
+
+def _total(x: Array, axis_name: Hashable) -> Array:
+    """Completes a sum over the rows, if they are sharded over a mesh axis."""
+    return x if axis_name is None else lax.psum(x, axis_name)
+
+
+def _dead_pivots(a: Array, q: Array, r: Array, axis_name: Hashable) -> Array:
+    """Which pivots are no larger than their rounding error, as a row.
+
+    r_jj is the sum of q_ij a_ij over i, and row i has also held r_ij. A bound from those terms
+    spares the small pivots of graded rows, which one from the column's norm would not.
+    """
+    m, k = q.shape[-2:]
+    held = mat.pad(mat.size_of(r[..., :m, :k]), m, k)
+    if axis_name is not None:
+        held = jnp.where(lax.axis_index(axis_name) == 0, held, 0)
+        m *= lax.psum(1, axis_name)
+    weights = mat.rounding_level(m, a.dtype) * mat.size_of(q)
+    error = (weights * mat.size_of(a[..., :k]) + weights * held).sum(-2, keepdims=True)
+    return abs(mat.diagonal(r).real) <= _total(error, axis_name)
+
+
+class _Factors:
+    """The reduced factors of `a`, as the derivative uses them.
+
+    At a dead pivot the rule is not the derivative of Q and R, so it must not be differentiated:
+    `q` and `r` then have NaN tangents.
+    """
+
+    def __init__(
+        self, a: Array, q: Array, r: Array, backend: str | None, axis_name: Hashable = None
+    ) -> None:
+        self._backend = backend
+        self.dead = _dead_pivots(a, q, r, axis_name)
+        slope = jnp.where(self.dead.any(-1, keepdims=True), np.array(np.nan, a.dtype), 1)
+        self.q, self.r = (_with_slope_p.bind(slope, x)[0] for x in (q, r))
+        square = self.r[..., : q.shape[-1]]
+        self._regular = jnp.where(self.dead.mT, mat.identity_like(square), square)
+
+    def divide(self, b: Array) -> Array:
+        """B R^-1 with the dead columns left out, and zeros in their place."""
+        x = solve(self._regular, b[..., : self.q.shape[-1]], backend=self._backend)
+        return jnp.where(self.dead, 0, x)
+
+
+def reduced_tangents(
+    a: Array, q: Array, r: Array, da: Array, backend: str | None = None, axis_name: Hashable = None
+) -> tuple[Array, Array]:
+    """dQ and dR of the reduced factors. The rows may be sharded over `axis_name`."""
+    if 0 in r.shape:
+        return mat.pad(da[..., :0], *q.shape[-2:]), jnp.zeros_like(r)
+    f = _Factors(a, q, r, backend, axis_name)
+    m = _total(product(adjoint(f.q), da), axis_name)
+    x = f.divide(m)
+    w = jnp.where(mat.offsets(x) < 0, x, 0)
+    if jnp.iscomplexobj(a):
+        w += jnp.where(mat.offsets(x) == 0, x / 2, 0)
+    w -= adjoint(w)
+    dr = m - product(w, f.r)
+    dr = jnp.where(mat.pad(f.dead, 1, r.shape[-1]), dr, _with_real_diagonal(mat.upper(dr)))
+    if axis_name is None and q.shape[-2] == q.shape[-1]:
+        return product(f.q, w), dr
+    return product(f.q, w - x) + f.divide(da), dr
+
+
+def _with_real_diagonal(x: Array) -> Array:
+    return jnp.where(mat.offsets(x) == 0, x.real.astype(x.dtype), x) if jnp.iscomplexobj(x) else x
+
+
+def complement_tangent(q: Array, dq1: Array, backend: str | None) -> Array:
+    """dQ2 of a tall matrix's complete Q = [Q1 Q2], with LAPACK's signs.
+
+    The reflectors make Q2 - E2 = (Q1 - E1) Z^H, where [E1 E2] = I and Z (Q11 - I) = Q21
+    (arXiv 2409.13374). With C = Q2^H dQ1 and W = Q1^H dQ1, its derivative is
+
+        dQ2 = -Q1 C^H + Q2 (C Z^H - Z C^H - Z W Z^H).
+
+    That keeps Q unitary for any Z, so dead pivots of Q11 - I may be left out too.
+    """
+    n = dq1.shape[-1]
+    q1, q2 = q[..., :n], q[..., n:]
+    shifted = q1[..., :n, :] - mat.identity_like(q1[..., :n, :])
+    g, s = factor(shifted, "reduced", backend=backend)
+    f = _Factors(shifted, g, s, backend)
+    z = product(f.divide(q1[..., n:, :]), adjoint(f.q))
+    c, w = product(adjoint(q2), dq1), product(adjoint(q1), dq1)
+    turned = product(product(q2, c - product(z, w)), adjoint(z))
+    return turned - product(q1 + product(q2, z), adjoint(c))
