@@ -16,6 +16,7 @@ struct Complex {
   INLINE Complex(X re, X im = X(0)) : re(re), im(im) {}
 
   INLINE auto operator[](int lane) const { return Complex<decltype(re[0])>(re[lane], im[lane]); }
+  INLINE Complex spread(int lane) const { return {re.spread(lane), im.spread(lane)}; }
 
   friend INLINE Complex operator-(const Complex& a) { return {-a.re, -a.im}; }
   friend INLINE Complex operator+(const Complex& a, const Complex& b) {

@@ -18,7 +18,7 @@ struct Panel {
 template <typename T>
 INLINE void extend_t(Row<T>* t, int j, const T& tau, const Row<T>& products) {
   Row<T> sum(0);
-  for (int c = 0; c < j; ++c) sum = add_conj_product(sum, splat<Row<T>>(products[c]), t[c]);
+  for (int c = 0; c < j; ++c) sum = add_conj_product(sum, products.spread(c), t[c]);
   t[j] = ending_in(j, -sum, Row<T>(1)) * splat<Row<T>>(tau);
 }
 
@@ -44,7 +44,7 @@ class PanelFactorizer {
     V sums = sweep<false>(x + 1, panel.rows - 1, 0, V(0));
     for (int j = 0; j < panel.count; ++j) {
       const int64_t size = panel.rows - j;
-      const R tail_square = real(sums)[j];
+      const R tail_square = real(sums).spread(j)[0];
       const Reflector<T> h = tail_square < Range<R>::kSafeSquare
                                  ? reflect_tiny_tail(x + j, size, j, sums)
                                  : Reflector<T>::of(x[j][j], tail_square);
@@ -54,7 +54,7 @@ class PanelFactorizer {
       x[j] = first_lanes_from(j + 1, first_lanes_from(j, x[j], V(h.beta)), x[j] + update);
       if (size > 1 && j + 1 < kWidth<T>) {
         const V step = scale * update;
-        x[j + 1] = add_product(x[j + 1], splat<V>(x[j + 1][j]), step);
+        x[j + 1] = add_product(x[j + 1], x[j + 1].spread(j), step);
         sums = sweep<true>(x + j + 2, size - 2, j + 1, step);
       }
       extend_t<T>(panel.t, j, h.tau, products * scales);
@@ -72,8 +72,8 @@ class PanelFactorizer {
   template <bool kUpdate>
   static INLINE V visit(V& row, int j, const V& step, const V& sum) {
     V x = row;
-    if constexpr (kUpdate) row = x = add_product(x, splat<V>(row[j - 1]), step);
-    return add_conj_product(sum, splat<V>(row[j]), x);
+    if constexpr (kUpdate) row = x = add_product(x, row.spread(j - 1), step);
+    return add_conj_product(sum, row.spread(j), x);
   }
 
   // Adds column j - 1 times `step` to the rows if `kUpdate`, and returns column j^H times them.
