@@ -24,16 +24,21 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 #endif
 }
 
-// malloc, aligned by hand: aligned_alloc takes as long as a small factorization.
 Allocation::Allocation(int64_t count, int64_t item_bytes) {
   int64_t bytes;
   if (__builtin_mul_overflow(count, item_bytes, &bytes)) throw std::bad_alloc();
-  block_ = std::malloc(static_cast<size_t>(bytes) + kCacheLine - 1);
-  if (!block_) throw std::bad_alloc();
-  data_ = align_up(block_, kCacheLine);
+  if (bytes <= int64_t{sizeof local_}) {
+    // At the end, where AddressSanitizer sees an overrun.
+    data_ = local_ + (sizeof local_ - bytes) / kCacheLine * kCacheLine;
+    return;
+  }
+  // Aligned by hand: aligned_alloc is slower.
+  heap_ = std::malloc(static_cast<size_t>(bytes) + kCacheLine);
+  if (!heap_) throw std::bad_alloc();
+  data_ = align_up(heap_, kCacheLine);
   prefer_huge_pages(data_, bytes);
 }
 
-Allocation::~Allocation() { std::free(block_); }
+Allocation::~Allocation() { std::free(heap_); }
 
 }  // namespace metalqr::cpu

@@ -22,7 +22,9 @@ class Allocation {
   void* data() const { return data_; }
 
  private:
-  void *block_, *data_;
+  void* heap_ = nullptr;
+  void* data_;
+  alignas(kCacheLine) char local_[4096];  // spares a small factorization the time of malloc
 };
 
 }  // namespace metalqr::cpu

@@ -84,6 +84,7 @@ struct Threads::Loop {
 Threads::Threads(const Pool& pool) : pool_(&pool), size_(std::max(1, pool.size())) {}
 
 Threads Threads::worth(double flops, int64_t most) const {
+  if (flops < 2 * tuning::kFlopsPerThread) return {};
   Threads fewer = *this;
   fewer.size_ =
       std::clamp<double>(std::min<double>(flops / tuning::kFlopsPerThread, most), 1, size_);

@@ -120,7 +120,7 @@ double cost(double flops, double elements) {
 // memory, though never so many that the threads finish far apart.
 template <typename Work>
 void for_each_item(const Threads& threads, int64_t items, double item_cost, Work work) {
-  if (items == 0) return;
+  if (threads.size() == 1) return threads.for_each(items, work);
   const int64_t per_task =
       max<int64_t>(1, min<int64_t>(tuning::kFlopsPerTask / item_cost,
                                    items / threads.size() / tuning::kTasksPerThread));

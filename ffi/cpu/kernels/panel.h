@@ -45,9 +45,12 @@ class PanelFactorizer {
     for (int j = 0; j < panel.count; ++j) {
       const int64_t size = panel.rows - j;
       const R tail_square = real(sums).spread(j)[0];
-      const Reflector<T> h = tail_square < Range<R>::kSafeSquare
-                                 ? reflect_tiny_tail(x + j, size, j, sums)
-                                 : Reflector<T>::of(x[j][j], tail_square);
+      Reflector<T> h = Reflector<T>::of(x[j][j], tail_square);
+      if (tail_square < Range<R>::kSafeSquare) {
+        const Rescued rescued = reflect_tiny_tail(x + j, size, j);
+        h = rescued.h;
+        sums = rescued.sums;
+      }
       const V scale = splat<V>(h.scale);
       const V products = add_conj_product(x[j], scale, sums);  // v_j^H x
       const V update = first_lanes_from(j + 1, V(0), splat<V>(-conj(h.tau)) * products);
@@ -68,6 +71,7 @@ class PanelFactorizer {
   using R = Real<T>;
   using V = Row<T>;
   using X = Real<V>;
+  static constexpr int kSums = std::max(1, 4 / (kRowParts<T> * kReals<T>));
 
   template <bool kUpdate>
   static INLINE V visit(V& row, int j, const V& step, const V& sum) {
@@ -79,39 +83,41 @@ class PanelFactorizer {
   // Adds column j - 1 times `step` to the rows if `kUpdate`, and returns column j^H times them.
   template <bool kUpdate>
   static INLINE V sweep(V* x, int64_t rows, int j, const V step) {
-    constexpr int kSums =
-        std::max(1, 4 / (kRowParts<T> * kReals<T>));  // to cover an addition's latency
     V total(0);
-    for (V* const end = x + rows; x < end;) {
-      V sums[kSums];
-      UNROLL for (int s = 0; s < kSums; ++s) sums[s] = V(0);
-      const int piece = min<int64_t>(end - x, kSums * kSumPiece);
-      for (int i = piece / kSums; i > 0; --i, x += kSums) {
-        UNROLL for (int s = 0; s < kSums; ++s) sums[s] = visit<kUpdate>(x[s], j, step, sums[s]);
+    for (int64_t i = 0; i < rows;) {
+      V a(0), b(0), c(0), d(0);  // enough sums to cover an addition's latency
+      const int64_t end = min<int64_t>(rows, i + kSums * kSumPiece);
+      for (; i + kSums <= end; i += kSums) {
+        a = visit<kUpdate>(x[i], j, step, a);
+        if constexpr (kSums >= 2) b = visit<kUpdate>(x[i + 1], j, step, b);
+        if constexpr (kSums == 4) c = visit<kUpdate>(x[i + 2], j, step, c);
+        if constexpr (kSums == 4) d = visit<kUpdate>(x[i + 3], j, step, d);
       }
-      UNROLL for (int s = 0; s < kSums - 1; ++s) {
-        if (s < piece % kSums) sums[s] = visit<kUpdate>(*x++, j, step, sums[s]);
-      }
-      UNROLL for (int half = kSums / 2; half > 0; half /= 2) {
-        UNROLL for (int s = 0; s < half; ++s) sums[s] = sums[s] + sums[s + half];
-      }
-      total = total + sums[0];
+      if (kSums >= 2 && i < end) a = visit<kUpdate>(x[i++], j, step, a);
+      if (kSums == 4 && i < end) b = visit<kUpdate>(x[i++], j, step, b);
+      if (kSums == 4 && i < end) c = visit<kUpdate>(x[i++], j, step, c);
+      total = (total + d + c) + (a + b);
     }
     return total;
   }
 
-  // For a column whose squares may have underflowed: rescales it, and takes `sums` again.
-  static NOINLINE Reflector<T> reflect_tiny_tail(V* x, int64_t size, int j, V& sums) {
+  struct Rescued {
+    Reflector<T> h;
+    V sums;
+  };
+
+  // For a column whose squares may have underflowed: rescales it, and takes the sums again.
+  static NOINLINE Rescued reflect_tiny_tail(V* x, int64_t size, int j) {
     R nontrivial = abs(imag(x[0][j]));
     for (int64_t i = 1; i < size; ++i) nontrivial = max(nontrivial, magnitude(x[i][j]));
-    if (nontrivial == 0) return Reflector<T>::identity(x[0][j]);
+    if (nontrivial == 0) return {Reflector<T>::identity(x[0][j]), V(0)};
     const X unit = unit_for(X(max(nontrivial, magnitude(x[0][j]))));
     multiply_columns<T>(x, size,
                         first_lanes_from(j + 1, first_lanes_from(j, X(1), 1 / unit), X(1)));
-    sums = sweep<false>(x + 1, size - 1, j, V(0));
+    const V sums = sweep<false>(x + 1, size - 1, j, V(0));
     Reflector<T> h = Reflector<T>::of(x[0][j], real(sums)[j]);
     h.beta *= unit[0];
-    return h;
+    return {h, sums};
   }
 };
 

@@ -44,8 +44,12 @@ INLINE Floats sqrt(Floats x) { return _mm512_maskz_sqrt_ps(-1, x); }
 INLINE Doubles sqrt(Doubles x) { return _mm512_maskz_sqrt_pd(-1, x); }
 INLINE bool any_less(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 INLINE bool any_less(Doubles a, Doubles b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
-INLINE Floats permute(Floats x, int lane) { return _mm512_maskz_permutexvar_ps(-1, _mm512_set1_epi32(lane), x); }
-INLINE Doubles permute(Doubles x, int lane) { return _mm512_maskz_permutexvar_pd(-1, _mm512_set1_epi64(lane), x); }
+INLINE Floats permute(Floats x, int lane) {
+  return _mm512_maskz_permutexvar_ps(-1, _mm512_set1_epi32(lane), x);
+}
+INLINE Doubles permute(Doubles x, int lane) {
+  return _mm512_maskz_permutexvar_pd(-1, _mm512_set1_epi64(lane), x);
+}
 INLINE unsigned first_lanes(int n) { return (1u << n) - 1; }
 INLINE Floats load_first(const float* p, int n) { return _mm512_maskz_loadu_ps(first_lanes(n), p); }
 INLINE Doubles load_first(const double* p, int n) {
