@@ -1,15 +1,14 @@
 // Applies the product Q of `count` reflectors, or its adjoint, to `rows` x `columns` of `source`,
 // or to the identity if there is no source. This is the trailing update, the forming of Q, and
 // ormqr. With leaves (place.h) it walks down one level of a TSQR tree: each leaf applies its own
-// reflectors to its rows of the stack in `source`, over zeros. If one block holds all the columns,
-// `target` may be `reflectors`.
+// reflectors to its rows of the stack in `source`, over zeros.
 //
 // One threadgroup is one team (tile.h) and keeps a block of whole columns in registers, while the
 // reflectors stream past in chunks of `Chunk`. Each chunk is fetched while the one before it is
-// applied; of the two barriers, one frees the mailboxes, and one delivers them and ends the reads
-// of device memory before the block is written.
+// applied; of the two barriers, one frees the mailboxes and one delivers them.
 #include "place.h"
-#include "reflector.h"
+#include "reflect.h"
+#include "scaling.h"
 
 // A thread's part of a chunk on its way from device memory to the mailboxes.
 template <typename Tile, int Chunk>
@@ -62,10 +61,7 @@ INLINE void deliver(const THREAD Tile& tile, const THREAD Parcel<Tile, Chunk>& p
           .v[pack % Box::kPacks * Tile::kRowThreads + index % Tile::kRowThreads] = parcel.packs[s];
     }
   }
-  if (index < Chunk) {
-    mailboxes(tile)[index].scalars.at[0] = parcel.tau;
-    mailboxes(tile)[index].scalars.at[1] = parcel.tau;
-  }
+  if (index < Chunk) mailboxes(tile)[index].gain = parcel.tau;
 }
 
 // Applies the first `count` mailboxes, whose vectors are zero above row `top`, with the shortest
@@ -81,7 +77,7 @@ INLINE void apply_chunk(THREAD Tile& tile, int top, int count, bool adjoint) {
   }
   ROLLED for (int box = 0; box < count; ++box) {
     T v[Tile::kRowSlots], w[Tile::kColumnSlots];
-    const T tau = collect<Top>(tile, mailboxes(tile) + box, v).tau;
+    const T tau = collect<Top>(tile, mailboxes(tile) + box, v);
     project<Top, 0, Tile::kColumnSlots>(tile, v, adjoint ? conjugate(tau) : tau, w);
     subtract<Top, 0, Tile::kColumnSlots>(tile, v, w);
   }
@@ -116,7 +112,7 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
   if (from_identity) {
     UNROLL for (int s = 0; s < kSlots; ++s) {
       const int j = left + column_of(tile, s);
-      const Real<T> one = sign_of(p, all.vectors, p.reflectors, j);
+      const Real<T> one = diagonal_sign(p, all.vectors, p.reflectors, j);
       UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
         tile.at[i][s] = scalar<T>(row_of(tile, i) == j ? one : 0);
       }
@@ -132,7 +128,7 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
   ROLLED for (int done = 0; done < count; done += Chunk) {
     gpu::scratch_barrier();
     deliver(tile, parcel);
-    gpu::barrier();
+    gpu::scratch_barrier();
     if (done + Chunk < count) fetch(parcel, c.index, all, done + Chunk);
     const int size = smaller(Chunk, count - done);
     apply_chunk<0, Skip>(tile, p.adjoint ? done : count - done - size, size, p.adjoint != 0);

@@ -32,7 +32,7 @@ INLINE void extract(CONSTANT Params& p, Context<T> c) {
     const bool is_r = p.portion == kUpper || p.portion == kFactored;
     Real<T> signs[Tile::kRowSlots];
     UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
-      signs[i] = sign_of(p, source, p.source, top + row_of(tile, i));
+      signs[i] = diagonal_sign(p, source, p.source, top + row_of(tile, i));
     }
     UNROLL for (int s = 0; s < kSlots; ++s) {
       const int column = left + column_of(tile, s);

@@ -22,7 +22,7 @@ INLINE void panel(CONSTANT Params& p, Context<T> c) {
     scale_columns<kSlots>(tile, undo);
     store_scales(tile, writable(c, p.scales, leaf.matrix) + stack_top, p.columns, undo);
   }
-  Reflector<T> kept[kSlots] = {};
+  Kept<T> kept[kSlots] = {};
   factor<0, StageLength, kPivots, kSlots, false>(tile, pivots, kept);
 
   if constexpr (Leaves) {

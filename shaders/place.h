@@ -25,9 +25,9 @@ INLINE const DEVICE T* readable(Context<T> c, CONSTANT Place& place, long matrix
 template <typename Pointer>
 INLINE View<Pointer> window(Pointer matrix, CONSTANT Place& place, int row, int column, int rows,
                             int columns) {
-  const bool row_major = place.column_stride == 1;
-  return {matrix + (row * place.row_stride + column * place.column_stride), row_major,
-          row_major ? place.row_stride : place.column_stride, rows, columns};
+  const bool by_rows = place.column_stride == 1;
+  return {matrix + (row * place.row_stride + column * place.column_stride), by_rows,
+          by_rows ? place.row_stride : place.column_stride, rows, columns};
 }
 
 // Writes the factors that undo the scaling of the tile's first `count` columns.
@@ -59,7 +59,8 @@ INLINE Leaf leaf_at(CONSTANT Params& p, long position) {
 
 // The sign that row j of R and column j of Q take, given the factorization.
 template <typename T>
-INLINE Real<T> sign_of(CONSTANT Params& p, const DEVICE T* factored, CONSTANT Place& place, int j) {
+INLINE Real<T> diagonal_sign(CONSTANT Params& p, const DEVICE T* factored, CONSTANT Place& place,
+                             int j) {
   if (!p.positive || j >= p.count) return 1;
   const T beta = factored[j * (place.row_stride + place.column_stride)];
   return real_part(beta) < 0 ? -1 : 1;

@@ -26,6 +26,11 @@ INLINE void fetch(THREAD Slab<T, Side, Depth, Threads, Deep>& slab, unsigned ind
   const int along = index % slab.kRun, run = index / slab.kRun;
   const int runs = along < (Deep ? depth : side) ? (Deep ? side : depth) - run : 0;
   const DEVICE T* entry = origin + (run * pitch + along);
+  if (side >= Side && depth >= Depth) {
+    UNROLL for (int e = 0; e < slab.kShare; ++e) slab.share[e] =
+        entry[e * slab.kRunsAtOnce * pitch];
+    return;
+  }
   UNROLL for (int e = 0; e < slab.kShare; ++e) {
     slab.share[e] = scalar<T>(0);
     if (e * slab.kRunsAtOnce < runs) slab.share[e] = *entry;
@@ -51,7 +56,7 @@ INLINE void multiply_plainly(THREAD T (&sums)[I][J][2], const SHARED T* a, const
   UNROLL for (int j = 0; j < 2 * J; ++j) {
     UNROLL for (int i = 0; i < I; ++i) {
       T sum = scalar<T>(0);
-      UNROLL for (int k = 0; k < 8; ++k) {
+      UNROLL for (int k = 0; k < 16; ++k) {
         const T x = a[8 * i * ARow + k * ADepth], y = b[k * BDepth + (j / 2 * 8 + j % 2) * BColumn];
         sum = multiply_add(x, y, sum);
       }
@@ -60,21 +65,29 @@ INLINE void multiply_plainly(THREAD T (&sums)[I][J][2], const SHARED T* a, const
   }
 }
 
-// target = (target if `keep`) + sign * sums, where the view starts at the lane's first entry.
-template <typename T, int I, int J>
-INLINE void flush(THREAD T (&sums)[I][J][2], DEVICE T* target, long row_stride, long column_stride,
-                  int rows, int columns, bool keep, Real<T> sign) {
+// The lane's entries of the target: `origin` is its first, with `rows` x `columns` from there on.
+template <typename T>
+struct Entries {
+  DEVICE T* origin;
+  long row_stride, column_stride;
+  int rows, columns;
+};
+
+// Reads or writes the entries, times `sign`.
+template <bool Write, typename T, int I, int J>
+INLINE void transfer(THREAD T (&sums)[I][J][2], Entries<T> target, Real<T> sign) {
   UNROLL for (int j = 0; j < 2 * J; ++j) {
-    const int column = j / 2 * 8 + j % 2, height = column < columns ? rows : 0;
-    DEVICE T* top = target + column * column_stride;
-    T before[I] = {};
+    const int column = j / 2 * 8 + j % 2, rows = column < target.columns ? target.rows : 0;
+    DEVICE T* entry = target.origin + column * target.column_stride;
     UNROLL for (int i = 0; i < I; ++i) {
-      if (keep && 8 * i < height) before[i] = top[8 * i * row_stride];
+      if (Write && 8 * i < rows) *entry = sums[i][j / 2][j % 2] * sign;
+      if (!Write && 8 * i < rows) sums[i][j / 2][j % 2] = *entry;
+      entry += 8 * target.row_stride;
     }
-    UNROLL for (int i = 0; i < I; ++i) {
-      if (8 * i < height) top[8 * i * row_stride] = before[i] + sums[i][j / 2][j % 2] * sign;
-      sums[i][j / 2][j % 2] = scalar<T>(0);
-    }
+  }
+  if (Write) return;
+  UNROLL for (int e = 0; e < I * J * 2; ++e) {
+    sums[e / (2 * J)][e / 2 % J][e % 2] = sums[e / (2 * J)][e / 2 % J][e % 2] * sign;
   }
 }
 
@@ -82,8 +95,6 @@ template <typename T, int Down, int Across, int I, int J, int Depth, bool ADeep,
           bool Units>
 INLINE void product(CONSTANT Params& p, Context<T> c) {
   constexpr int kThreads = 32 * Down * Across, kRows = 8 * I * Down, kColumns = 8 * J * Across;
-  // Sums of equal terms err in one direction, so long ones pass through the target in pieces.
-  constexpr int kLongestSum = 256;
   using A = Slab<T, kRows, Depth, kThreads, ADeep>;
   using B = Slab<T, kColumns, Depth, kThreads, BDeep>;
 
@@ -107,15 +118,18 @@ INLINE void product(CONSTANT Params& p, Context<T> c) {
   const int group_top = group % Down * (8 * I), group_left = group / Down * (8 * J);
   const int row = top + group_top + gpu::block_row(lane);
   const int column = left + group_left + gpu::block_column(lane);
-  DEVICE T* target =
-      writable(c, p.target, matrix) +
-      (leaf * p.rows * p.columns + row * p.target.row_stride + column * p.target.column_stride);
+  const long offset =
+      leaf * p.rows * p.columns + row * p.target.row_stride + column * p.target.column_stride;
+  const Entries<T> target = {writable(c, p.target, matrix) + offset, p.target.row_stride,
+                             p.target.column_stride, p.rows - row, p.columns - column};
+  const Real<T> sign = p.subtract ? -1 : 1;
 
   A a_slab;
   B b_slab;
   T sums[I][J][2] = {};
   fetch(a_slab, c.index, a, a_pitch, p.rows - top, terms);
   fetch(b_slab, c.index, b, b_pitch, p.columns - left, terms);
+  if (p.subtract) transfer<false>(sums, target, sign);
   ROLLED for (int done = Depth; done < terms + Depth; done += Depth) {
     gpu::scratch_barrier();
     deliver(a_slab, c.index, c.scratch, p.adjoint != 0);
@@ -123,7 +137,7 @@ INLINE void product(CONSTANT Params& p, Context<T> c) {
     gpu::scratch_barrier();
     fetch(a_slab, c.index, a + done * a_step, a_pitch, p.rows - top, terms - done);
     fetch(b_slab, c.index, b + done * b_step, b_pitch, p.columns - left, terms - done);
-    UNROLL for (int k = 0; k < Depth; k += 8) {
+    UNROLL for (int k = 0; k < Depth; k += 16) {
       const SHARED T* x = c.scratch + (group_top * A::kSideStride + k * A::kDepthStride);
       const SHARED T* y =
           c.scratch + (A::kSize + group_left * B::kSideStride + k * B::kDepthStride);
@@ -135,9 +149,6 @@ INLINE void product(CONSTANT Params& p, Context<T> c) {
                                                                                            y, lane);
       }
     }
-    if (done >= terms || done % kLongestSum == 0) {
-      flush(sums, target, p.target.row_stride, p.target.column_stride, p.rows - row,
-            p.columns - column, p.subtract || done > kLongestSum, Real<T>(p.subtract ? -1 : 1));
-    }
   }
+  transfer<true>(sums, target, sign);
 }

@@ -1,13 +1,17 @@
 // Gives each column of `target`, column-major `rows` x `columns`, one scale, where each of its
 // `leaves` runs of `leaf_size` rows had its own. `source` holds those, a row for each run; `scales`
-// gets the largest. One threadgroup is one team, a column wide, and owns one column.
+// gets the largest. One threadgroup is one team, a column wide, and owns `count` rows of a column.
 #include "place.h"
 #include "scaling.h"
 
 template <typename Tile, typename T>
 INLINE void rescale(CONSTANT Params& p, Context<T> c) {
   using R = Real<T>;
-  const long matrix = c.group / p.columns, column = c.group - matrix * p.columns;
+  const int parts = divide_up(p.rows, p.count);
+  const long position = c.group / parts, matrix = position / p.columns;
+  const long column = position - matrix * p.columns;
+  const int first = static_cast<int>(c.group - position * parts) * p.count;
+  const int end = first + smaller(p.count, p.rows - first);
   const DEVICE T* undo = readable(c, p.source, matrix) + column;
   Tile tile;
   join_team(tile, c.index, c.scratch);
@@ -18,10 +22,10 @@ INLINE void rescale(CONSTANT Params& p, Context<T> c) {
     largest[0] = combine<kMaximum>(largest[0], own);
   }
   reduce_over_rows<kMaximum, 0, 1>(tile, largest);
-  if (c.index == 0) writable(c, p.scales, matrix)[column] = largest[0];
+  if (first == 0 && c.index == 0) writable(c, p.scales, matrix)[column] = largest[0];
 
   DEVICE T* entries = writable(c, p.target, matrix) + column * p.target.column_stride;
-  for (int top = 0; top < p.rows; top += Tile::kRows) {
+  for (int top = first; top < end; top += Tile::kRows) {
     int shifts[Tile::kRowSlots];
     UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
       const int row = top + row_of(tile, i);

@@ -10,15 +10,18 @@ INLINE void sum(CONSTANT Params& p, Context<T> c) {
   if (index >= p.count) return;
   DEVICE T* entry = writable(c, p.target, matrix) + index;
 
-  constexpr int kChains = 8;
-  T sums[kChains] = {};
-  for (long first = 0; first < p.leaves; first += kChains) {
-    UNROLL for (int chain = 0; chain < kChains; ++chain) {
-      T term = scalar<T>(0);
-      if (first + chain < p.leaves) term = entry[(first + chain) * p.count];
-      sums[chain] = sums[chain] + term;
+  // Batches of terms are loaded together, and added with Kahan's compensation.
+  constexpr int kBatch = 16;
+  T total = scalar<T>(0), lost = scalar<T>(0);
+  for (long first = 0; first < p.leaves; first += kBatch) {
+    T terms[kBatch] = {};
+    UNROLL for (int e = 0; e < kBatch; ++e) {
+      if (first + e < p.leaves) terms[e] = entry[(first + e) * p.count];
     }
+    UNROLL for (int e = 0; e < kBatch; ++e) lost = lost + terms[e];
+    const T next = total + lost;
+    lost = lost + (total + -next);
+    total = next;
   }
-  UNROLL for (int chain = 1; chain < kChains; ++chain) sums[0] = sums[0] + sums[chain];
-  *entry = sums[0];
+  *entry = total;
 }

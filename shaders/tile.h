@@ -10,8 +10,7 @@
 
 #include "scalar.h"
 
-template <typename T, int RowThreads, int ColumnThreads, int RowSlots, int ColumnSlots,
-          bool Publish = false>
+template <typename T, int RowThreads, int ColumnThreads, int RowSlots, int ColumnSlots>
 struct Tile {
   using Scalar = T;
   static CONSTEXPR int kRowThreads = RowThreads, kColumnThreads = ColumnThreads;
@@ -22,7 +21,6 @@ struct Tile {
   // How the team's grid is laid over SIMD-groups. Within one, the column varies fastest.
   static CONSTEXPR bool kRowsSpread = RowThreads > 32;
   static CONSTEXPR bool kColumnsSpread = kThreads > 32 && !kRowsSpread;
-  static CONSTEXPR bool kPublish = kColumnsSpread || Publish;
   static CONSTEXPR int kColumnLanes = kColumnsSpread ? 32 / RowThreads : ColumnThreads;
   static CONSTEXPR int kRowLanes = kRowsSpread ? 32 / ColumnThreads : RowThreads;
 
@@ -35,7 +33,7 @@ struct Tile {
   int index;  // in the threadgroup
   int row_thread, column_thread;
   SHARED T* partials;
-  SHARED T* scratch;  // the rest of the team's scratch
+  SHARED T* scratch;  // the rest of the threadgroup's scratch
   int turn;           // which set of partial sums is next
 };
 
@@ -67,16 +65,6 @@ INLINE bool is_upper(const THREAD Tile& tile, int i, int c) {
   if (i * Tile::kRowThreads >= (c + 1) * Tile::kColumnThreads) return false;
   return (i + 1) * Tile::kRowThreads <= c * Tile::kColumnThreads ||
          row_of(tile, i) <= column_of(tile, c);
-}
-
-// Orders the team's scratch.
-template <typename Tile>
-INLINE void team_barrier(const THREAD Tile&) {
-  if constexpr (Tile::kThreads > 32) {
-    gpu::scratch_barrier();
-  } else {
-    gpu::simd_barrier();
-  }
 }
 
 enum Reduction { kSum, kMaximum };

@@ -12,6 +12,11 @@ struct View {
   int rows, columns;
 };
 
+template <typename Pointer>
+INLINE View<Pointer> row_major(Pointer origin, int rows, int columns) {
+  return {origin, true, columns, rows, columns};
+}
+
 // One thread's part of a view. Where a SIMD-group holds too little of a row to fill a 32-byte
 // memory sector, row-major memory is accessed with consecutive threads along the row instead, and
 // entries change hands through scratch, in rounds of 32 bytes a thread.

@@ -23,12 +23,11 @@ class Factorization {
     const Team first = panel_team(plan);
     const bool tall = m_ > first.rows(), single = n_ <= first.columns() && p_.mode != kComplete;
     const bool raw = p_.mode == kRaw;
-    work_ = raw                                      ? column_major(kOutput0, m_, n_)
-            : tall && single && p_.mode == kTriangle ? kNoPlace
-                                                     : steps.allocate(m_, n_);
+    const bool one_tree = tall && single && !raw;
+    work_ = raw ? column_major(kOutput0, m_, n_) : one_tree ? kNoPlace : steps.allocate(m_, n_);
     tau_ = raw ? column_major(kOutput1, 1, k_) : steps.allocate(1, k_);
     scales_ = steps.allocate(1, n_);
-    if (tall && single && !raw) {
+    if (one_tree) {
       as_one_tree();
     } else {
       by_panels(single);
@@ -38,12 +37,13 @@ class Factorization {
  private:
   void as_one_tree() {
     const Plan plan = plan_.within("panel");
-    Tree tree(steps_, panel(0, n_), plan);
+    Tree tree(steps_, panel(0, n_), plan, p_.mode == kReduced);
     const Params& root = tree.root();
     write_r(root.target);
     if (p_.mode == kTriangle) return;
-    steps_.apply(forming_q(root.target, root.target, root.rows), plan);
-    tree.descend(row_major(kOutput0, m_, n_));
+    const Place q = steps_.allocate(root.rows, n_);
+    steps_.apply(forming_q(root.target, q, root.rows), plan.within("down").within("root"));
+    tree.descend(q, row_major(kOutput0, m_, n_));
   }
 
   void by_panels(bool single) {
@@ -107,7 +107,8 @@ class Factorization {
     const Plan own = plan.within("panel");
     if (panel.rows <= panel_team(plan).rows()) return steps_.panel(panel, own);
     const Steps::Scope scope(steps_);
-    Tree(steps_, panel, own).descend(panel.target);
+    Tree tree(steps_, panel, own, true);
+    tree.descend(tree.root().target, panel.target);
   }
 
   // Applies reflectors [first, last) to columns [left, right).

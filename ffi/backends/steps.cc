@@ -6,6 +6,9 @@ namespace {
 // Far more than the largest matrix takes with a sensible plan.
 constexpr size_t kLongestProgram = 1 << 18;
 
+// Sums of equal terms err in one direction, so a product's sum is cut at least this often.
+constexpr int64_t kLongestSum = 2048;
+
 Team extracting_team(Dtype dtype) { return {dtype, 8, 16, 4, 4}; }
 
 void require(bool fits) {
@@ -52,10 +55,7 @@ void Steps::panel(const Params& params, const Plan& plan) {
 }
 
 void Steps::apply(const Params& params, const Plan& plan) {
-  const bool in_place = params.target.slot == params.reflectors.slot &&
-                        params.target.offset == params.reflectors.offset;
-  const Team team = team_holding(plan, params.leaves > 1 ? params.leaf_size : params.rows,
-                                 in_place ? params.columns : 1);
+  const Team team = team_holding(plan, params.leaves > 1 ? params.leaf_size : params.rows, 1);
   const int chunk = plan.get("chunk", 1), loops = plan.get("loops", 1);
   require(0 < chunk && chunk <= 32 && loops > 0);
   add("apply", team.type(),
@@ -68,12 +68,12 @@ void Steps::apply(const Params& params, const Plan& plan) {
 Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare) {
   const int64_t down = plan.get("down"), across = plan.get("across"), depth = plan.get("depth");
   const int64_t row_blocks = plan.get("row_blocks"), column_blocks = plan.get("column_blocks");
-  for (int64_t size : {down, across, depth / 8, row_blocks / 2, column_blocks}) {
+  for (int64_t size : {down, across, depth / 16, row_blocks / 2, column_blocks}) {
     require(is_power_of_two(size) && size <= 8);
   }
   const int64_t threads = 32 * down * across;
   const int64_t rows = 8 * row_blocks * down, columns = 8 * column_blocks * across;
-  require(depth % 8 == 0 && row_blocks % 2 == 0 && std::max({rows, columns, depth}) <= threads &&
+  require(depth % 16 == 0 && row_blocks % 2 == 0 && std::max({rows, columns, depth}) <= threads &&
           std::min(rows, columns) * depth >= threads);
   const int64_t tiles = divide_up(params.rows, rows) * divide_up(params.columns, columns);
 
@@ -81,6 +81,7 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
   int64_t runs = 1;
   if (split && size <= kLongestSide) {
     runs = std::min({plan.get("groups") / tiles, params.count / (4 * depth), spare / size});
+    runs = std::max(runs, divide_up(params.count, kLongestSum));
   }
   params.leaf_size = round_up(divide_up(params.count, std::max<int64_t>(runs, 1)), depth);
   params.leaves = divide_up(params.count, params.leaf_size);
@@ -121,10 +122,12 @@ void Steps::extract(const Params& params) {
       team.rows() * team.columns());
 }
 
-void Steps::rescale(const Params& params) {
+void Steps::rescale(Params params) {
   const Team team = {dtype_, 256, 1, 8, 1};
-  add("rescale", team.type(), {team.threads(), team.scratch(0), 0}, params, params.columns,
-      params.rows);
+  // Each threadgroup reads all the scales of its column, so it takes several times as many rows.
+  params.count = round_up(std::min<int64_t>(4 * int64_t{params.leaves}, params.rows), team.rows());
+  add("rescale", team.type(), {team.threads(), team.scratch(0), 0}, params,
+      params.columns * divide_up(params.rows, params.count), params.count);
 }
 
 void Steps::scaled_copy(Params params) {

@@ -85,7 +85,7 @@ class Steps {
 
   void block_factor(const Params& params);
   void extract(const Params& params);
-  void rescale(const Params& params);
+  void rescale(Params params);
   // All of `source` into `target`, with each column scaled.
   void scaled_copy(Params params);
 

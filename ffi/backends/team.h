@@ -23,7 +23,6 @@ std::string instance(const std::string& name, const std::string& first, Numbers.
 struct Team {
   Dtype dtype;
   int64_t row_threads, column_threads, row_slots, column_slots;
-  bool publish = false;
 
   // The smallest tile of this grid that holds a matrix, or nothing if there is none.
   static std::optional<Team> holding(Dtype dtype, int64_t row_threads, int64_t column_threads,
@@ -46,12 +45,12 @@ struct Team {
   bool rows_spread() const { return row_threads > 32; }
   bool columns_spread() const { return threads() > 32 && !rows_spread(); }
 
-  int64_t mailbox() const { return round_up(row_slots, pack()) * row_threads + 4; }
+  int64_t mailbox() const {
+    return round_up(row_slots, pack()) * row_threads + std::max<int64_t>(pack(), 2);
+  }
 
   // For the mailboxes of `factor` and `form_q`, where they use any.
-  int64_t mailboxes(int64_t count) const {
-    return columns_spread() || publish ? count * mailbox() : 0;
-  }
+  int64_t mailboxes(int64_t count) const { return columns_spread() ? count * mailbox() : 0; }
 
   // For partial sums, and then either `own` or what loads and stores use.
   int64_t scratch(int64_t own) const {
@@ -65,7 +64,7 @@ struct Team {
 
   std::string type() const {
     return instance("Tile", std::string(info(dtype).shader_name), row_threads, column_threads,
-                    row_slots, column_slots, publish);
+                    row_slots, column_slots);
   }
 };
 
@@ -82,7 +81,8 @@ std::optional<Kernel> make_kernel(const std::string& name, Dtype dtype, Resource
                                   const Limits& limits, const std::string& type,
                                   Numbers... arguments) {
   const int64_t threads = wanted.threads, bytes = round_up(wanted.scratch * info(dtype).bytes, 16);
-  if (threads % 32 != 0 || threads > limits.threads || bytes > limits.scratch_bytes) return {};
+  if (threads == 0 || threads % 32 != 0 || threads > limits.threads || bytes > limits.scratch_bytes)
+    return {};
   return Kernel{name + ".metal",
                 instance(name, type, arguments...),
                 dtype,

@@ -15,19 +15,19 @@ namespace metalqr {
 
 class Tree {
  public:
-  // Walks up and factors the root. `panel` is as for Steps::panel; its target holds the leaves'
-  // reflectors, or is nowhere if there will be no descent. The plan gives one team for all steps.
-  Tree(Steps& steps, const Params& panel, const Plan& plan);
+  // Walks up and factors the root. `panel` is as for Steps::panel, but its target is not written.
+  // The plan's team factors the leaves, "root." the root, and "down." walks down, if `descends`.
+  Tree(Steps& steps, const Params& panel, const Plan& plan, bool descends);
 
   // The factored root, whose top square holds R.
   const Params& root() const { return root_; }
 
-  // Walks down, turning what now stands in the root's place into the full-height `target`.
-  void descend(Place target);
+  // Walks down, turning `source`, which has the root's shape, into the full-height `target`.
+  void descend(Place source, Place target);
 
  private:
   Steps& steps_;
-  const Plan& plan_;
+  Plan down_;
   std::vector<Params> levels_;
   Params root_;
 };

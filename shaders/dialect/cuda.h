@@ -53,22 +53,32 @@ INLINE void barrier() { __syncthreads(); }
 INLINE int block_row(int lane) { return lane >> 2; }
 INLINE int block_column(int lane) { return (lane & 3) * 2; }
 
-// A float32 as the sum of two TF32 numbers. The units drop the 13 low bits, so adding half of
-// that first rounds.
+// Four terms of one row of A or column of B, each the sum of two TF32 numbers. The high part is
+// rounded, so the low part, whose last bits the units drop, has no bias.
 struct Halves {
-  unsigned high, low;
+  unsigned high[4], low[4];
 };
-INLINE Halves split(float x) {
-  const unsigned high = (__float_as_uint(x) + 0x1000) & 0xffffe000;
-  return {high, __float_as_uint(x - __uint_as_float(high)) + 0x1000};
+
+template <int Stride>
+INLINE Halves split(const float* terms) {
+  Halves halves;
+  UNROLL for (int e = 0; e < 4; ++e) {
+    const float x = terms[4 * e * Stride];
+    halves.high[e] = (__float_as_uint(x) + 0x1000) & 0xffffe000;
+    halves.low[e] = __float_as_uint(x - __uint_as_float(halves.high[e]));
+  }
+  return halves;
 }
 
-INLINE void multiply_tf32(float (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-                          unsigned b0, unsigned b1) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-      "{%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+INLINE void multiply_tf32(float (&d)[4], const unsigned (&upper)[4], const unsigned (&lower)[4],
+                          const unsigned (&column)[4]) {
+  UNROLL for (int e = 0; e < 4; e += 2) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(upper[e]), "r"(lower[e]), "r"(upper[e + 1]), "r"(lower[e + 1]), "r"(column[e]),
+          "r"(column[e + 1]));
+  }
 }
 
 // Three TF32 products, added to the sums outside the units, which round towards zero (Ootomo and
@@ -77,18 +87,16 @@ template <int ARow, int ADepth, int BDepth, int BColumn, int I, int J>
 INLINE void multiply_blocks(float (&sums)[I][J][2], const float* a, const float* b, int lane) {
   a += (lane >> 2) * ARow + (lane & 3) * ADepth;
   b += (lane >> 2) * BColumn + (lane & 3) * BDepth;
-  Halves y[J][2];
-  UNROLL for (int j = 0; j < J; ++j) {
-    UNROLL for (int e = 0; e < 2; ++e) y[j][e] = split(b[8 * j * BColumn + 4 * e * BDepth]);
-  }
+  Halves y[J];
+  UNROLL for (int j = 0; j < J; ++j) y[j] = split<BDepth>(b + 8 * j * BColumn);
   UNROLL for (int i = 0; i < I; i += 2) {
-    Halves x[4];
-    UNROLL for (int e = 0; e < 4; ++e) x[e] = split(a[8 * (i + e % 2) * ARow + e / 2 * 4 * ADepth]);
+    const Halves upper = split<ADepth>(a + 8 * i * ARow);
+    const Halves lower = split<ADepth>(a + 8 * (i + 1) * ARow);
     UNROLL for (int j = 0; j < J; ++j) {
       float d[4] = {};
-      multiply_tf32(d, x[0].low, x[1].low, x[2].low, x[3].low, y[j][0].high, y[j][1].high);
-      multiply_tf32(d, x[0].high, x[1].high, x[2].high, x[3].high, y[j][0].low, y[j][1].low);
-      multiply_tf32(d, x[0].high, x[1].high, x[2].high, x[3].high, y[j][0].high, y[j][1].high);
+      multiply_tf32(d, upper.low, lower.low, y[j].high);
+      multiply_tf32(d, upper.high, lower.high, y[j].low);
+      multiply_tf32(d, upper.high, lower.high, y[j].high);
       UNROLL for (int e = 0; e < 4; ++e) sums[i + e / 2][j][e % 2] += d[e];
     }
   }

@@ -58,22 +58,28 @@ INLINE void barrier() {
 INLINE int block_row(int lane) { return (lane >> 2 & 4) + (lane >> 1 & 3); }
 INLINE int block_column(int lane) { return (lane >> 1 & 4) + (lane & 1) * 2; }
 
-// sums += A B on the matrix units, to the accuracy of float32, for I x J blocks and a depth of 8.
-// The 8 terms are summed apart, which keeps the error of long sums down.
+// sums += A B on the matrix units, to the accuracy of float32, for I x J blocks and a depth of 16.
+// The 16 terms are summed apart, which keeps the error of long sums down.
 // A(i, k) is a[i * ARow + k * ADepth], and B(k, j) is b[k * BDepth + j * BColumn]; one stride of
 // each is 1. I is even.
 template <int ARow, int ADepth, int BDepth, int BColumn, int I, int J>
 INLINE void multiply_blocks(thread float (&sums)[I][J][2], const threadgroup float* a,
                             const threadgroup float* b, int) {
-  metal::simdgroup_float8x8 left, right[J], block;
+  metal::simdgroup_float8x8 left[2], right[J][2], block;
   UNROLL for (int j = 0; j < J; ++j) {
-    metal::simdgroup_load(right[j], b + 8 * j * BColumn, BDepth * BColumn, ulong2(0, 0),
-                          BColumn != 1);
+    UNROLL for (int k = 0; k < 2; ++k) {
+      metal::simdgroup_load(right[j][k], b + 8 * (j * BColumn + k * BDepth), BDepth * BColumn,
+                            ulong2(0, 0), BColumn != 1);
+    }
   }
   UNROLL for (int i = 0; i < I; ++i) {
-    metal::simdgroup_load(left, a + 8 * i * ARow, ARow * ADepth, ulong2(0, 0), ADepth != 1);
+    UNROLL for (int k = 0; k < 2; ++k) {
+      metal::simdgroup_load(left[k], a + 8 * (i * ARow + k * ADepth), ARow * ADepth, ulong2(0, 0),
+                            ADepth != 1);
+    }
     UNROLL for (int j = 0; j < J; ++j) {
-      metal::simdgroup_multiply(block, left, right[j]);
+      metal::simdgroup_multiply(block, left[0], right[j][0]);
+      metal::simdgroup_multiply_accumulate(block, left[1], right[j][1], block);
       sums[i][j][0] += block.thread_elements()[0];
       sums[i][j][1] += block.thread_elements()[1];
     }
