@@ -19,16 +19,22 @@ def gpu(platform: str) -> Gpu | None:
     """The NVIDIA GPU for platform "cuda"; for "cpu", the Metal GPU if there is one."""
     if platform == "cuda":
         return _cuda_gpu()
-    return _metal_gpu() if platform == "cpu" and _native.HAS_METAL else None
-
-
-def _metal_gpu() -> Gpu | None:
-    try:
-        found = _native.metal_gpu()
-    except RuntimeError as cause:
-        warnings.warn(f"jax_metalqr: using the CPU, because {cause}", RuntimeWarning, stacklevel=2)
+    if platform != "cpu" or not _native.HAS_METAL:
         return None
+    if reason := metal_failure():
+        warnings.warn(f"jax_metalqr: using the CPU, because {reason}", RuntimeWarning, stacklevel=2)
+        return None
+    found = _native.metal_gpu()
     return Gpu(found.name, "apple", found.cores, found.limits)
+
+
+def metal_failure() -> str | None:
+    """Why a build with Metal finds no GPU, if it finds none."""
+    try:
+        _native.metal_gpu()
+    except RuntimeError as cause:
+        return str(cause) if _native.HAS_METAL else None
+    return None
 
 
 def _cuda_gpu() -> Gpu:
