@@ -10,6 +10,8 @@ if(METAL_CPP_DIR)
   target_include_directories(_native SYSTEM PRIVATE ${METAL_CPP_DIR})
   if(APPLE)
     target_link_libraries(_native PRIVATE "-framework Metal" "-framework Foundation" objc)
+    install(FILES ${METAL_CPP_DIR}/LICENSE.txt DESTINATION jax_metalqr
+            RENAME metal-cpp-LICENSE.txt)
   endif()
 else()
   target_sources(_native PRIVATE absent.cc)
