@@ -1,6 +1,7 @@
 #include "ffi/call.h"
 
 #include <algorithm>
+#include <functional>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
@@ -10,8 +11,12 @@ namespace {
 
 namespace ffi = xla::ffi;
 
+[[noreturn, gnu::noinline]] void refuse(const char* what) {
+  throw std::invalid_argument(std::string("jax_metalqr: ") + what);
+}
+
 void require(bool holds, const char* what) {
-  if (!holds) throw std::invalid_argument(std::string("jax_metalqr: ") + what);
+  if (!holds) refuse(what);
 }
 
 template <typename T>
@@ -56,10 +61,12 @@ class Binder {
                         bool of_bytes = false) const {
     const auto type = of_bytes ? ffi::U8 : first_.element_type();
     require(buffer.element_type() == type, "a buffer has the wrong dtype");
+    const std::equal_to<> equal;  // without it, each comparison is a call of memcmp
     const auto actual = buffer.dimensions();
     require(actual.size() == axes_ + shape.size() &&
-                std::equal(actual.begin(), actual.begin() + axes_, first_.dimensions().begin()) &&
-                std::equal(shape.begin(), shape.end(), actual.begin() + axes_),
+                std::equal(actual.begin(), actual.begin() + axes_, first_.dimensions().begin(),
+                           equal) &&
+                std::equal(shape.begin(), shape.end(), actual.begin() + axes_, equal),
             "a buffer's shape does not fit the first operand and the attributes");
     int64_t bytes = ffi::ByteWidth(type);
     for (int64_t size : shape) bytes *= size;
@@ -74,8 +81,10 @@ class Binder {
 
 }  // namespace
 
-Call read_call(Operation operation, const ffi::RemainingArgs& operands,
-               const ffi::RemainingRets& results, const ffi::Dictionary& attributes) {
+// Flattened, because this is a quarter of the time of a small QR inside a loop.
+[[gnu::flatten]] Call read_call(Operation operation, const ffi::RemainingArgs& operands,
+                                const ffi::RemainingRets& results,
+                                const ffi::Dictionary& attributes) {
   const bool factor = operation == Operation::kFactor, apply = operation == Operation::kApply;
   const bool pullback = operation == Operation::kPullback;
   const size_t inputs = factor ? 1 : apply || pullback ? 3 : 2;
