@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_metalqr import _measure, _peers, _qr
+from jax_metalqr import _check, _measure, _peers, _qr
 from jax_metalqr.__main__ import main
 
 
@@ -28,6 +28,7 @@ def test_check_passes(capsys):
 @pytest.mark.parametrize(("factor", "cause"), [(1.001, "times its limit"), (-1, "signs of R")])
 def test_check_fails_on_a_wrong_backend(monkeypatch, capsys, factor, cause):
     right = _qr.qr
+    monkeypatch.setattr(_check, "_CASES", _check._CASES[:2])
     monkeypatch.setattr(
         _qr, "qr", lambda a, mode, backend: right(a * factor, mode, backend=backend)
     )

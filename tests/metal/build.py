@@ -5,6 +5,7 @@ whose Metal host is linked to the stand-in runtime.
 """
 
 import importlib.util
+import os
 import pathlib
 import shlex
 import shutil
@@ -55,11 +56,12 @@ def build(folder, compiler, **options):
 
 
 def cross_compile(folder, zig, headers):
+    # CMake is to find the headers as it does on a Mac, in an installed mlx-metal.
+    os.environ["PYTHONPATH"] = str(headers.parents[2])
     compiler = [zig / "zig", "c++", "-target", "aarch64-macos.14.0", "-c", "-O0", "-g0"]
     build(
         folder,
         [*compiler, "-fno-sanitize=all", "-isystem", HERE / "include/frameworks"],
-        METAL_CPP_DIR=headers,
         Python_INCLUDE_DIR=sysconfig.get_path("include"),
         CMAKE_SYSTEM_NAME="Darwin",
         CMAKE_SYSTEM_PROCESSOR="arm64",
