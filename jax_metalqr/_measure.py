@@ -57,22 +57,28 @@ def factors(result: Sequence[np.ndarray], mode: str) -> tuple[np.ndarray | None,
     return None if mode == "r" else wide[0], wide[-1]
 
 
-def error(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> float:
-    """Of one matrix's factors, in units of eps: the worst column's residual, or the largest entry
-    of Q^H Q - I if that is more. With no Q, the residual is that of R^H R."""
+def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> np.ndarray:
+    """Of one matrix's factors, in units of eps: the worst column's residual, and the largest entry
+    of Q^H Q - I. With no Q, they are the residual of R^H R, and zero."""
     q, r = factors(result, mode)
     if np.tril(r, -1).any() or not all(np.isfinite(x).all() for x in result):
-        return np.inf
-    unit = np.ones(a.shape[1])
-    for size in (lambda x: abs(x).max(axis=0), lambda x: np.linalg.norm(x, axis=0)):
-        unit *= np.where(column := size(a / unit), column, 1)  # in two steps, against overflow
-    columns, r = a / unit, r / unit
+        return np.full(2, np.inf)
+    columns = a.astype(r.dtype)
+    for order in (np.inf, 2):  # in two steps, since a column's norm may overflow
+        size = np.linalg.norm(columns, order, axis=0)
+        size[size == 0] = 1
+        columns, r = columns / size, r / size
     if q is None:
-        worst = abs(r.conj().T @ r - columns.conj().T @ columns).max() / 2
+        worst = [abs(r.conj().T @ r - columns.conj().T @ columns).max() / 2, 0]
     else:
         residual = np.linalg.norm(q @ r - columns, axis=0).max()
-        worst = max(residual, abs(q.conj().T @ q - np.eye(q.shape[1])).max())
-    return float(worst / np.finfo(a.dtype).eps)
+        worst = [residual, abs(q.conj().T @ q - np.eye(q.shape[1])).max()]
+    return np.nan_to_num(worst, nan=np.inf, posinf=np.inf) / np.finfo(a.dtype).eps
+
+
+def error(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> float:
+    """The larger of the two `errors`."""
+    return float(errors(a, result, mode).max())
 
 
 def lapack(a: np.ndarray, mode: str) -> list[np.ndarray]:
@@ -86,10 +92,12 @@ def lapack(a: np.ndarray, mode: str) -> list[np.ndarray]:
 
 def error_over_limit(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> float:
     """At most 1 if the result keeps the guarantee of docs/accuracy.md."""
-    found, limit = error(a, result, mode), 16 + 2 * min(max(a.shape), 4096) ** 0.5
-    if found > limit and np.isfinite(theirs := error(a, lapack(a, mode), mode)):
-        limit = max(limit, 8 * theirs)
-    return found / limit
+    found, limits = errors(a, result, mode), np.full(2, 16 + 2 * min(max(a.shape), 4096) ** 0.5)
+    if (found > limits).any():
+        with np.errstate(all="ignore"):  # LAPACK overflows on input that we take
+            theirs = errors(a, lapack(a, mode), mode)
+        limits = np.maximum(limits, 8 * np.nan_to_num(theirs, posinf=0))
+    return float((found / limits).max())
 
 
 def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:

@@ -20,6 +20,11 @@ def test_error_passes_lapack_and_fails_a_small_slip(shape, dtype, mode):
         assert _measure.error_over_limit(a, wrong, mode) > 1
 
 
+def test_error_sees_a_column_whose_norm_overflows():
+    a = np.full((4, 1), np.finfo("float64").max)
+    assert _measure.error_over_limit(a, [np.full((4, 1), 0.5), a[:1]], "reduced") > 1
+
+
 def test_check_passes(capsys):
     assert main(["check", "cpu"]) == 0
     assert "9 of 9" in capsys.readouterr().out

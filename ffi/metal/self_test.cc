@@ -114,7 +114,10 @@ void shrink(Problem& problem, Program& program, const Backend& backend, const Pl
     program = std::move(*smaller);
     return true;
   };
-  while (problem.rows * problem.columns > kQuickElements) {
+  const auto elements = [](const Problem& p) {
+    return p.rows * (p.mode == kComplete ? std::max(p.rows, p.columns) : p.columns);
+  };
+  while (elements(problem) > kQuickElements) {
     if (!halve(true, true) && !halve(true, false) && !halve(false, true)) return;
   }
 }
