@@ -14,66 +14,108 @@
 #include "staging.h"
 #include "tile_io.h"
 
-template <typename T, int Rows, int Columns, int StageLength, int Form, bool Positive>
+template <typename T, int Rows, int Columns, int StageLength, int Form, bool Positive, int Roomy>
 struct Small {
   static CONSTEXPR int kRows = Rows, kColumns = Columns, kLength = StageLength;
   static CONSTEXPR int kPivots = smaller(Rows, Columns);
   static CONSTEXPR int kInner = Form == kComplete ? Rows : kPivots;  // Q's columns and R's rows
   static CONSTEXPR bool kFormsQ = Form == kReduced || Form == kComplete, kIsRaw = Form == kRaw;
   static CONSTEXPR bool kPositive = Positive;
-  static CONSTEXPR int kWidth = 16 / sizeof(T);
+  static CONSTEXPR int kWidth = 16 / sizeof(T), kHeader = divide_up(sizeof(Reflector<T>), 16),
+                       kRoomy = Roomy * 4;
 };
 
-// Takes pivots from `First` on, and writes R, or all of geqrf's result, to `out`.
-template <typename S, int First, typename Tile, typename T, typename Pointer>
-INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer out, bool writes,
-                   const THREAD Real<T> (&undo)[Tile::kColumnSlots],
-                   THREAD Reflector<T> (&kept)[Tile::kColumnSlots]) {
+// In scratch, a reflector's scalars come first, and then its column.
+template <typename T>
+struct alignas(16) Header {
+  Reflector<T> reflector;
+};
+
+template <typename S>
+INLINE constexpr int packs_of_column(int height) {
+  return S::kHeader + divide_up(height, S::kWidth);
+}
+
+// The reflector of a column in scratch whose tail's `squares` may be tiny, which `owner` rescales
+// in place if so. Sets `diagonal` to the unscaled beta.
+template <typename T>
+INLINE Reflector<T> rescue(SHARED T* column, int height, bool owner, Real<T> squares,
+                           THREAD Real<T>& diagonal) {
   using R = Real<T>;
+  const T alpha = column[0];
+  const int exponent = rescue_exponent(is_tiny(squares), alpha);
+  R rescued = 0;
+  ROLLED for (int i = 1; i < height; ++i) {
+    const T entry = column[i];
+    rescued = add_square(entry * power_of_two<R>(Format<sizeof(R)>::kRescue), rescued);
+  }
+  gpu::simd_barrier();
+  ROLLED for (int i = 1; owner && exponent != 0 && i < height; ++i) {
+    const T entry = column[i];
+    column[i] = entry * power_of_two<R>(exponent);
+  }
+  gpu::simd_barrier();
+  const Reflector<T> h = reflector_for(alpha * power_of_two<R>(exponent),
+                                       exponent != 0 ? rescued : squares, rescued != 0);
+  diagonal = h.beta * power_of_two<R>(-exponent);
+  return h;
+}
+
+// Hands column j round through `box` as v, and finds its reflector and w = tail^H tile.
+template <int Height, int Left, int Right, typename Tile, typename T>
+INLINE Reflector<T> take_pivot(const THREAD Tile& tile, int j, SHARED Pack<T>* box,
+                               THREAD T (&v)[Tile::kRowSlots], THREAD T (&w)[Tile::kColumnSlots],
+                               THREAD Real<T>& diagonal) {
+  const bool owner = column_of(tile, Left) == j;
+  UNROLL for (int i = 0; i < Height; ++i) v[i] = tile.at[i][Left];
+  if (owner) post<0, Height, 1>(box, v);
+  gpu::simd_barrier();
+  collect<0, Height, 1>(box, v);
+  dot_products<1, Height, 0, Left, Right>(tile, v, w);
+  const Real<T> squares = from_column(tile, j, real_part(w[Left]));
+  Reflector<T> h = reflector_for(v[0], squares, true);
+  diagonal = h.beta;
+  if (gpu::any(is_tiny(squares))) {
+    h = rescue(reinterpret_cast<SHARED T*>(box), Height, owner, squares, diagonal);
+    collect<0, Height, 1>(box, v);
+    dot_products<1, Height, 0, Left, Right>(tile, v, w);
+  }
+  return h;
+}
+
+// Takes pivots from `First` on. `row` is the lane's first entry in that row of R, or of geqrf's
+// result; `tau` is used in mode raw alone.
+template <typename S, int First, typename Tile, typename T, typename Pointer>
+INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool writes,
+                   DEVICE T* tau, const THREAD Real<T> (&undo)[Tile::kColumnSlots]) {
   constexpr int kHeight = S::kRows - First, kEnd = smaller(First + S::kLength, S::kPivots);
-  constexpr int kLeft = First / Tile::kColumnThreads;
-  constexpr int kSlots = divide_up(S::kColumns, Tile::kColumnThreads);
+  constexpr int kLanes = Tile::kColumnThreads, kLeft = First / kLanes;
+  constexpr int kSlots = divide_up(S::kColumns, kLanes);
+  constexpr int kRowStride = S::kIsRaw ? 1 : S::kColumns, kColumnStride = S::kIsRaw ? S::kRows : 1;
   const int column = column_of(tile, kLeft);
   ROLLED for (int j = First; j < kEnd; ++j) {
     T v[Tile::kRowSlots], w[Tile::kColumnSlots];
-    R squares, unrescue = 1;
-    bool has_tail = true, rescued = false;
-    ROLLED for (;;) {
-      UNROLL for (int i = 0; i < kHeight; ++i) v[i] = tile.at[i][kLeft];
-      if (!S::kFormsQ || rescued) gpu::simd_barrier();
-      if (column == j) post<0, kHeight, 1>(stash, v);
-      gpu::simd_barrier();
-      if (Tile::kColumnThreads > 1) collect<0, kHeight, 1>(stash, v);
-      dot_products<1, kHeight, 0, kLeft, kSlots>(tile, v, w);
-      squares = from_column(tile, j, real_part(w[kLeft]));
-      const bool tiny = !rescued && is_tiny(squares);
-      if (!gpu::any(tiny)) break;
-
-      R largest = 0;
-      UNROLL for (int i = 1; i < kHeight; ++i) largest = gpu::fmax(largest, magnitude(v[i]));
-      has_tail = !tiny || largest != 0;
-      const int exponent = rescue_exponent(tiny, v[0]);
-      if (!gpu::any(exponent != 0)) break;
-      const R rescue = power_of_two<R>(column == j ? exponent : 0);
-      UNROLL for (int i = 0; i < kHeight; ++i) tile.at[i][kLeft] = tile.at[i][kLeft] * rescue;
-      unrescue = power_of_two<R>(-exponent);
-      rescued = true;
-    }
-    const Reflector<T> h = reflector_for(v[0], squares, has_tail);
-    if (column == j) kept[kLeft] = h;
+    Real<T> diagonal;
+    if (!S::kFormsQ) gpu::simd_barrier();
+    const Reflector<T> h =
+        take_pivot<kHeight, kLeft, kSlots>(tile, j, stash + S::kHeader, v, w, diagonal);
+    if (S::kFormsQ && column == j) *reinterpret_cast<SHARED Header<T>*>(stash) = {h};
 
     UNROLL for (int c = 0; c < kSlots; ++c) {
       T entry = scalar<T>(0);
       if (c >= kLeft) {
         w[c] = multiply_add(conjugate(h.head), tile.at[0][c], w[c]) * conjugate(h.gain);
         entry = multiply_add(h.head, -w[c], tile.at[0][c]);
-        if (c == kLeft && column <= j) entry = scalar<T>(column == j ? h.beta * unrescue : 0);
+        if (c == kLeft && column <= j) entry = scalar<T>(column == j ? diagonal : 0);
         entry = entry * (S::kPositive ? undo[c] * sign_of(h) : undo[c]);
       }
       const int own = column_of(tile, c);
-      if (writes && own < S::kColumns && (!S::kIsRaw || own >= j)) {
-        out[S::kIsRaw ? own * S::kRows + j : j * S::kColumns + own] = entry;
-      }
+      if (writes & (own < S::kColumns) & (!S::kIsRaw || own >= j))
+        row[c * kLanes * kColumnStride] = entry;
+    }
+    if constexpr (kHeight * (kSlots - kLeft + 1) * sizeof(T) > S::kRoomy) {
+      gpu::simd_barrier();  // keeps the compiler from holding v in registers instead
+      collect<0, kHeight, 1>(stash + S::kHeader, v);
     }
     UNROLL for (int i = 1; i <= kHeight; ++i) {
       UNROLL for (int c = kLeft; c < kSlots; ++c) {
@@ -82,42 +124,49 @@ INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer out, bool w
     }
     if constexpr (S::kIsRaw) {
       const T normalizer = normalizer_of(h);
-      for (int i = 1 + tile.column_thread; writes && j + i < S::kRows; i += Tile::kColumnThreads) {
-        const T entry = reinterpret_cast<const SHARED T*>(stash)[i];
-        out[j * S::kRows + j + i] = entry * normalizer;
+      const Pointer pivot = row + (j - tile.column_thread) * kColumnStride;
+      for (int i = 1 + tile.column_thread; writes && j + i < S::kRows; i += kLanes) {
+        const T entry = reinterpret_cast<const SHARED T*>(stash + S::kHeader)[i];
+        pivot[i] = entry * normalizer;
       }
+      if (tau && column == j) tau[j] = tau_of(h);
     }
-    if (S::kFormsQ) stash += divide_up(kHeight, S::kWidth);
+    row += kRowStride;
+    if (S::kFormsQ) stash += packs_of_column<S>(kHeight);
   }
-  if constexpr (kEnd < S::kPivots) factor<S, kEnd>(tile, stash, out, writes, undo, kept);
+  if constexpr (kEnd < S::kPivots) factor<S, kEnd>(tile, stash, row, writes, tau, undo);
 }
 
-// Applies the reflectors from the last back to `First`, whose vector is at `stash`.
+// Applies the reflectors from the last back to `First`, which is at `stash`.
 template <typename S, int First, typename Tile, typename T>
-INLINE void form_q(THREAD Tile& tile, const SHARED Pack<T>* stash,
-                   const THREAD Reflector<T> (&kept)[Tile::kColumnSlots]) {
+INLINE void form_q(THREAD Tile& tile, const SHARED Pack<T>* stash) {
   constexpr int kHeight = S::kRows - First, kEnd = smaller(First + S::kLength, S::kPivots);
-  constexpr int kLeft = First / Tile::kColumnThreads, kPacks = divide_up(kHeight, S::kWidth);
+  constexpr int kLeft = First / Tile::kColumnThreads, kPacks = packs_of_column<S>(kHeight);
   constexpr int kSlots = divide_up(S::kInner, Tile::kColumnThreads);
-  if constexpr (kEnd < S::kPivots) form_q<S, kEnd>(tile, stash + (kEnd - First) * kPacks, kept);
-  const Reflector<T> own = kept[kLeft];
-  const T sign = scalar<T>(S::kPositive ? sign_of(own) : 1);
+  stash += (kEnd - First) * kPacks;
+  if constexpr (kEnd < S::kPivots) form_q<S, kEnd>(tile, stash);
   ROLLED for (int j = kEnd - 1; j >= First; --j) {
+    stash -= kPacks;
+    const Header<T> header = *reinterpret_cast<const SHARED Header<T>*>(stash);
+    const Reflector<T> h = header.reflector;
     T v[Tile::kRowSlots], w[Tile::kColumnSlots];
-    collect<0, kHeight, 1>(stash + (j - First) * kPacks, v);
-    const T head = from_column(tile, j, own.head), gain = from_column(tile, j, own.gain);
+    collect<0, kHeight, 1>(stash + S::kHeader, v);
     dot_products<0, kHeight - 1, 1, kLeft, kSlots>(tile, v, w);
     // Row j comes in at the top as the identity's.
-    const T top = column_of(tile, kLeft) == j ? sign : scalar<T>(0);
-    w[kLeft] = multiply_add(conjugate(head), top, w[kLeft]);
-    UNROLL for (int c = kLeft; c < kSlots; ++c) w[c] = w[c] * gain;
+    const T top = scalar<T>(column_of(tile, kLeft) != j ? 0 : S::kPositive ? sign_of(h) : 1);
+    w[kLeft] = multiply_add(conjugate(h.head), top, w[kLeft]);
+    UNROLL for (int c = kLeft; c < kSlots; ++c) w[c] = w[c] * h.gain;
+    if constexpr (kHeight * (kSlots - kLeft + 1) * sizeof(T) > S::kRoomy) {
+      gpu::simd_barrier();
+      collect<0, kHeight, 1>(stash + S::kHeader, v);
+    }
     UNROLL for (int i = kHeight - 1; i > 0; --i) {
       UNROLL for (int c = kLeft; c < kSlots; ++c) {
         tile.at[i][c] = multiply_add(v[i], -w[c], tile.at[i - 1][c]);
       }
     }
     UNROLL for (int c = kLeft; c < kSlots; ++c) {
-      tile.at[0][c] = multiply_add(head, -w[c], c == kLeft ? top : scalar<T>(0));
+      tile.at[0][c] = c == kLeft ? multiply_add(h.head, -w[c], top) : h.head * -w[c];
     }
   }
 }
@@ -143,9 +192,9 @@ INLINE auto own_matrix(Assignment<T> job, Pointer batch) {
 }
 
 template <typename Tile, int Threads, int Staging, int Stash, int Rows, int Columns,
-          int StageLength, int Form, bool Positive, typename T>
+          int StageLength, int Form, bool Positive, int Roomy, typename T>
 INLINE void small(CONSTANT Params& p, Context<T> c) {
-  using S = Small<T, Rows, Columns, StageLength, Form, Positive>;
+  using S = Small<T, Rows, Columns, StageLength, Form, Positive, Roomy>;
   constexpr int kLanes = Tile::kThreads, kTeams = Threads / kLanes, kNeighbours = 32 / kLanes;
   constexpr int kSlots = divide_up(Columns, kLanes), kInnerSlots = divide_up(S::kInner, kLanes);
   constexpr int kASize = Rows * Columns, kQSize = Rows * S::kInner;
@@ -175,16 +224,12 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
 
   DEVICE T* results = S::kIsRaw ? c.output0 : c.output1;
   const auto r = own_matrix<RRun, kStaged>(job, results);
-  Reflector<T> kept[Tile::kColumnSlots] = {};
+  DEVICE T* tau = S::kIsRaw && job.position < job.count
+                      ? c.output1 + (job.first + job.position) * S::kPivots
+                      : nullptr;
   gpu::simd_barrier();  // A has left the stage
-  factor<S, 0>(tile, stash, r, writes, undo, kept);
-  if constexpr (S::kIsRaw) {
-    UNROLL for (int s = 0; s < kSlots; ++s) {
-      if (job.position < job.count && column_of(tile, s) < S::kPivots) {
-        c.output1[(job.first + job.position) * S::kPivots + column_of(tile, s)] = tau_of(kept[s]);
-      }
-    }
-  } else {
+  factor<S, 0>(tile, stash, r + tile.column_thread * (S::kIsRaw ? Rows : 1), writes, tau, undo);
+  if constexpr (!S::kIsRaw) {
     for (int e = S::kPivots * Columns + tile.column_thread; writes && e < kRSize; e += kLanes) {
       r[e] = scalar<T>(0);
     }
@@ -199,7 +244,8 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
         tile.at[i][s] = scalar<T>(on_diagonal ? 1 : 0);
       }
     }
-    form_q<S, 0>(tile, stash, kept);
+    gpu::simd_barrier();  // the last header is written
+    form_q<S, 0>(tile, stash);
     if (writes) {
       store<Rows, kInnerSlots, false>(
           tile, row_major(own_matrix<QRun, kStaged>(job, c.output0), Rows, S::kInner));

@@ -26,8 +26,8 @@ struct Cursor {
   static CONSTEXPR bool kExchange = RowMajor && Tile::kColumnsSpread && Tile::kColumnLanes < kRound;
   int row_thread, column_thread;  // whose entries the thread moves
   Pointer origin;
-  long step;          // between slots, in the direction of the pitch
-  int rows, columns;  // less the thread's own row and column
+  long step;  // between slots, in the direction of the pitch
+  int rows, columns;
 };
 
 template <bool RowMajor, typename Tile, typename Pointer>
@@ -39,13 +39,14 @@ INLINE Cursor<Tile, RowMajor, Pointer> cursor_in(const THREAD Tile& tile, View<P
           s,
           view.origin + (RowMajor ? r * view.pitch + s : s * view.pitch + r),
           view.pitch * (RowMajor ? Tile::kRowThreads : Tile::kColumnThreads),
-          view.rows - r,
-          view.columns - s};
+          view.rows,
+          view.columns};
 }
 
 template <typename Tile, bool RowMajor, typename Pointer>
 INLINE bool holds(Cursor<Tile, RowMajor, Pointer> cursor, int i, int c) {
-  return i * Tile::kRowThreads < cursor.rows && c * Tile::kColumnThreads < cursor.columns;
+  return (i * Tile::kRowThreads + cursor.row_thread < cursor.rows) &
+         (c * Tile::kColumnThreads + cursor.column_thread < cursor.columns);
 }
 
 template <typename Tile, bool RowMajor, typename Pointer>

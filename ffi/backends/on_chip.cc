@@ -23,7 +23,7 @@ std::optional<Kernel> small_kernel(const Problem& p, const Team& team, int64_t t
                                    const Plan& plan, const Limits& limits) {
   int64_t stash = 0;  // in packs; odd, so that teams use different banks
   for (int64_t j = 0; j < (forms_q(p) ? std::min(p.rows, p.columns) : 1); ++j) {
-    stash += divide_up(p.rows - j / stage * stage, team.pack());
+    stash += divide_up(3, team.pack()) + divide_up(p.rows - j / stage * stage, team.pack());
   }
   stash |= 1;
   const int64_t unit = std::max(team.column_threads, team.pack());
@@ -31,7 +31,7 @@ std::optional<Kernel> small_kernel(const Problem& p, const Team& team, int64_t t
   const int64_t scratch = threads / team.threads() * (staging + stash * team.pack());
   return make_kernel("small", p.dtype, {threads, scratch, plan.get("registers")}, limits,
                      team.type(), threads, staging, stash, p.rows, p.columns, stage, p.mode,
-                     p.positive);
+                     p.positive, plan.get("roomy", 999));
 }
 
 std::optional<Kernel> tile_kernel(const Problem& p, const Team& team, int64_t threads, int stage,
