@@ -54,12 +54,7 @@ class Binder {
   }
 
   void bind(Slot slot, const ffi::AnyBuffer& buffer, std::initializer_list<int64_t> shape) const {
-    call_.batch.buffers[slot] = checked(buffer, shape, slot == kWorkspace);
-  }
-
-  Batch::Buffer checked(const ffi::AnyBuffer& buffer, std::initializer_list<int64_t> shape,
-                        bool of_bytes = false) const {
-    const auto type = of_bytes ? ffi::U8 : first_.element_type();
+    const auto type = slot == kWorkspace ? ffi::U8 : first_.element_type();
     require(buffer.element_type() == type, "a buffer has the wrong dtype");
     const std::equal_to<> equal;  // without it, each comparison is a call of memcmp
     const auto actual = buffer.dimensions();
@@ -70,7 +65,7 @@ class Binder {
             "a buffer's shape does not fit the first operand and the attributes");
     int64_t bytes = ffi::ByteWidth(type);
     for (int64_t size : shape) bytes *= size;
-    return {static_cast<char*>(buffer.untyped_data()), bytes};
+    call_.batch.buffers[slot] = {static_cast<char*>(buffer.untyped_data()), bytes};
   }
 
  private:
@@ -125,8 +120,8 @@ class Binder {
     binder.bind(kInput1, operand(1), {m, k});
     binder.bind(kInput2, operand(2), {k, n});
     binder.bind(kOutput0, result(0), {m, n});
-    if (p.mode == kReduced) call.batch.q_cotangent = binder.checked(operand(inputs), {m, k});
-    call.batch.r_cotangent = binder.checked(operand(operands.size() - 1), {k, n});
+    if (p.mode == kReduced) binder.bind(kInput3, operand(inputs), {m, k});
+    binder.bind(kInput4, operand(operands.size() - 1), {k, n});
   } else {
     p.adjoint = attribute<bool>(attributes, "adjoint");
     binder.bind(kOutput0, result(0), {m, n});

@@ -16,6 +16,7 @@
 #include "ffi/gpu/backends.h"
 #include "ffi/gpu/shader_source.h"
 #include "ffi/metal/device.h"
+#include "ffi/rounding.h"
 #include "ffi/targets.h"
 
 namespace metalqr {
@@ -122,6 +123,7 @@ void bind_devices(nb::module_& m) {
 NB_MODULE(_native, m) {
   m.attr("PLAN_VERSION") = metalqr::kPlanVersion;
   m.attr("LONGEST_SIDE") = metalqr::kLongestSide;
+  m.def("rounding_level", &metalqr::rounding_level, nanobind::arg("rows"));
   m.def("registrations", &metalqr::registrations);
   metalqr::bind_programs(m);
   metalqr::bind_devices(m);

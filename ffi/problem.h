@@ -54,7 +54,7 @@ enum class Operation {
   // and R is the upper triangle of input0 [columns, columns], whose diagonal is taken as real.
   kSolve,
   // output0 [rows, columns] = the cotangent of A = input0, whose reduced factors are input1 and
-  // input2, from Batch's cotangents. In mode kTriangle that of Q is zero. For the CPU only.
+  // input2, from their cotangents input3 and input4. Mode kTriangle has no input3.
   kPullback,
 };
 
@@ -77,7 +77,6 @@ struct Batch {
   };
   int64_t count = 0;
   std::array<Buffer, kSlots> buffers;
-  Buffer q_cotangent = {}, r_cotangent = {};  // kPullback
 };
 
 }  // namespace metalqr

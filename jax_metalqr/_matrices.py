@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_metalqr import _native
+
 
 def adjoint(x: Array) -> Array:
     return jnp.conj(x.mT)
@@ -72,7 +74,7 @@ def scales(x: Array, axis: int) -> tuple[Array, Array]:
 
 def rounding_level(rows: int, dtype: np.dtype) -> float:
     """The relative size up to which a quantity in the QR of a matrix may be rounding alone."""
-    return (8 + min(rows, 4096) ** 0.5 / 2) * float(np.finfo(dtype).eps)
+    return _native.rounding_level(rows) * float(np.finfo(dtype).eps)
 
 
 def make_positive(q: Array | None, r: Array, like: Array) -> tuple[Array | None, Array]:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jax_metalqr import _gpu_plans
+from jax_metalqr import _gpu_plans, _native
 from jax_metalqr._plan import Gpu, Plan, Problem
 
 # Where JAX has a QR of its own.
@@ -50,9 +50,6 @@ def route(
         return _named(problem, platform, gpu, backend, native)
     if not native or platform not in ("cpu", "cuda"):
         return _without_kernels(problem, platform, "no native handler runs here")
-    if problem.operation == "pullback":
-        fused = platform == "cpu" and _suits_one_thread(problem)
-        return Plan("cpu" if fused else "xla", platform, "only the CPU has a kernel, for batches")
     if platform == "cuda":
         plan = _gpu_plan(problem, gpu) if gpu else None
         return plan or _without_kernels(problem, platform, "no kernel takes this problem")
@@ -70,16 +67,21 @@ def _suits_one_thread(problem: Problem) -> bool:
 
 
 def _on_cpu(problem: Problem, rule: str, table: str = "") -> Plan:
-    vendor = problem.operation == "solve" and not _suits_one_thread(problem)
-    return Plan("vendor" if vendor else "cpu", "cpu", rule, table)
+    if problem.operation in ("solve", "pullback") and not _suits_one_thread(problem):
+        return _without_kernels(problem, "cpu", "the matrices are too few for their size")
+    return Plan("cpu", "cpu", rule, table)
 
 
 def _gpu_plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
-    if problem.operation != "solve":
+    if problem.operation in ("factor", "apply"):
         return _gpu_plans.plan(problem, gpu, backend)
+    # The other operations have one kernel each, with no parameters.
+    name, shape = problem.operation, (problem.rows, problem.columns)
     if backend is None and problem.columns > _WIDEST_SOLVE:
         return None
-    return Plan("solve", gpu.name, "a thread takes a row")
+    if _native.program(name, "", gpu.limits, problem.dtype.name, *shape) is None:
+        return None
+    return Plan(name, gpu.name, "a thread takes a row")
 
 
 def _is_double(problem: Problem) -> bool:
@@ -93,6 +95,8 @@ def _flops_and_elements(problem: Problem) -> tuple[float, int]:
         return 4 * m * n * problem.reflectors, m * (2 * n + problem.reflectors)
     if problem.operation == "solve":
         return m * n * n, n * (2 * m + n)
+    if problem.operation == "pullback":
+        return 6 * m * n * k, 6 * m * n
     width = {"reduced": k, "complete": m}.get(problem.mode, 0)
     return 2 * k * (m * n - k * k / 3 + m * width), m * n + k * n + m * width
 

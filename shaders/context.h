@@ -12,6 +12,8 @@ struct Context {
   const DEVICE T* input0;
   const DEVICE T* input1;
   const DEVICE T* input2;
+  const DEVICE T* input3;
+  const DEVICE T* input4;
   DEVICE T* output0;
   DEVICE T* output1;
   DEVICE T* workspace;

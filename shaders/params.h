@@ -3,7 +3,18 @@
 
 enum Mode { kReduced, kComplete, kTriangle, kRaw };
 
-enum Slot { kInput0, kInput1, kInput2, kOutput0, kOutput1, kWorkspace, kSlots, kNowhere = -1 };
+enum Slot {
+  kInput0,
+  kInput1,
+  kInput2,
+  kInput3,
+  kInput4,
+  kOutput0,
+  kOutput1,
+  kWorkspace,
+  kSlots,
+  kNowhere = -1
+};
 
 // What a kernel does about the scaling of columns.
 enum Scaling {

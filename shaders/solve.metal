@@ -8,15 +8,7 @@
 // Barriers part the threads that fill scratch from those that read it. A thread reads from output0
 // only what it wrote itself.
 #include "context.h"
-
-template <typename R>
-INLINE R quotient(R x, R y) {
-  return x / y;
-}
-template <typename R>
-INLINE Complex<R> quotient(Complex<R> x, R y) {
-  return {x.re / y, x.im / y};
-}
+#include "rows.h"
 
 // A threadgroup's part of the problem. Its rows are consecutive in the batch's buffers.
 template <typename T>
@@ -32,62 +24,55 @@ INLINE int stored_at(Share<T> s, int column) {
   return s.adjoint ? s.columns - 1 - column : column;
 }
 
+// The loads that a thread issues before it waits for one.
+CONSTEXPR int kInFlight = 8;
+
+// A thread moves entries of one column of the strip.
 template <int Width, int Threads, typename T>
 INLINE void fill_strip(Share<T> s, const DEVICE T* from, int first, SHARED T* strip) {
-  UNROLL for (int step = 0; step < Width; ++step) {
-    const int row = (step * Threads + s.index) / Width, j = (step * Threads + s.index) % Width;
-    const bool inside = row < s.rows && first + j < s.columns;
-    strip[row * (Width + 1) + j] =
-        inside ? from[long(row) * s.columns + stored_at(s, first + j)] : scalar<T>(0);
+  constexpr int kStep = Threads / Width;
+  const int j = s.index % Width, top = s.index < kStep * Width ? s.index / Width : s.rows;
+  const bool inside = first + j < s.columns;
+  const DEVICE T* column = from + (inside ? stored_at(s, first + j) : 0);
+  ROLLED for (int start = top; start < s.rows; start += kInFlight * kStep) {
+    T values[kInFlight];
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      const int row = start + i * kStep;
+      values[i] = inside && row < s.rows ? column[long(row) * s.columns] : scalar<T>(0);
+    }
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      if (start + i * kStep < s.rows) strip[(start + i * kStep) * (Width + 1) + j] = values[i];
+    }
   }
 }
 
 template <int Width, int Threads, typename T>
 INLINE void drain_strip(Share<T> s, DEVICE T* to, int first, const SHARED T* strip) {
-  UNROLL for (int step = 0; step < Width; ++step) {
-    const int row = (step * Threads + s.index) / Width, j = (step * Threads + s.index) % Width;
-    if (row < s.rows && first + j < s.columns) {
-      to[long(row) * s.columns + stored_at(s, first + j)] = strip[row * (Width + 1) + j];
-    }
+  constexpr int kStep = Threads / Width;
+  const int j = s.index % Width;
+  if (s.index >= kStep * Width || first + j >= s.columns) return;
+  DEVICE T* column = to + stored_at(s, first + j);
+  for (int row = s.index / Width; row < s.rows; row += kStep) {
+    column[long(row) * s.columns] = strip[row * (Width + 1) + j];
   }
 }
-
-// A block of R. The padding spreads rows and blocks over the banks of scratch.
-template <typename T, int Width>
-struct Block {
-  Pack<T, 4> at[Width][Width / 4 + 1];
-  Pack<T, 4> padding;
-};
 
 // Fills each matrix's block at (top, left), with the identity beyond R's edge.
 template <int Threads, typename T, int Width>
-INLINE void fill_blocks(Share<T> s, int top, int left, SHARED Block<T, Width>* blocks) {
-  constexpr int kAtOnce = 4;  // loads that a thread has in flight
+INLINE void fill_blocks(Share<T> s, int top, int left, SHARED Block<T, Width, Width>* blocks) {
   const int count = s.matrices * Width * Width;
-  for (int first = s.index; first < count; first += kAtOnce * Threads) {
-    UNROLL for (int step = 0; step < kAtOnce; ++step) {
+  for (int first = s.index; first < count; first += kInFlight * Threads) {
+    UNROLL for (int step = 0; step < kInFlight; ++step) {
       const int e = smaller(first + step * Threads, count);
       const int matrix = e / (Width * Width), major = e / Width % Width, minor = e % Width;
       const int i = s.adjoint ? minor : major, j = s.adjoint ? major : minor;
-      T entry = scalar<T>(top + i == left + j ? 1 : 0);
+      T value = scalar<T>(top + i == left + j ? 1 : 0);
       if (e < count && top + i <= left + j && left + j < s.columns) {
         const long row = stored_at(s, s.adjoint ? left + j : top + i);
         const int column = stored_at(s, s.adjoint ? top + i : left + j);
-        entry = s.r[(long(matrix) * s.columns + row) * s.columns + column];
+        value = s.r[(long(matrix) * s.columns + row) * s.columns + column];
       }
-      if (e < count) blocks[matrix].at[i][j / 4].at[j % 4] = s.adjoint ? conjugate(entry) : entry;
-    }
-  }
-}
-
-// x[j] -= factor * row[j], for j from `first` on.
-template <int Width, typename T>
-INLINE void subtract_row(THREAD T* x, T factor, const SHARED Pack<T, 4>* row, int first) {
-  UNROLL for (int p = 0; p < Width / 4; ++p) {
-    if (4 * p + 3 < first) continue;
-    const Pack<T, 4> entries = row[p];
-    UNROLL for (int j = 4 * p; j < 4 * p + 4; ++j) {
-      if (j >= first) x[j] = multiply_add(-factor, entries.at[j % 4], x[j]);
+      if (e < count) set_entry(blocks[matrix].at[i], j, s.adjoint ? conjugate(value) : value);
     }
   }
 }
@@ -109,16 +94,16 @@ INLINE void solve(CONSTANT Params& p, Context<T> c) {
 
   SHARED T* strip = c.scratch;
   SHARED T* row = strip + c.index * (Width + 1);
-  SHARED Block<T, Width>* blocks =
-      reinterpret_cast<SHARED Block<T, Width>*>(strip + Threads * (Width + 1));
-  const SHARED Block<T, Width>* block = blocks + (owns_row ? c.index / p.rows : 0);
+  SHARED Block<T, Width, Width>* blocks =
+      reinterpret_cast<SHARED Block<T, Width, Width>*>(strip + Threads * (Width + 1));
+  const SHARED Block<T, Width, Width>* block = blocks + (owns_row ? c.index / p.rows : 0);
 
   for (int left = 0; left < p.columns; left += Width) {
     T x[Width];
     fill_strip<Width, Threads>(s, c.input1 + offset, left, strip);
     if (left == 0) fill_blocks<Threads>(s, 0, 0, blocks);
     gpu::scratch_barrier();
-    UNROLL for (int j = 0; j < Width; ++j) x[j] = row[j];
+    UNROLL for (int j = 0; j < Width; ++j) x[j] = owns_row ? row[j] : scalar<T>(0);
 
     for (int done = 0; done < left; done += Width) {
       gpu::scratch_barrier();
@@ -127,7 +112,7 @@ INLINE void solve(CONSTANT Params& p, Context<T> c) {
       gpu::scratch_barrier();
       if (!owns_row) continue;
       ROLLED for (int i = 0; i < Width; i += 4) {
-        UNROLL for (int k = i; k < i + 4; ++k) subtract_row<Width>(x, row[k], block->at[k], 0);
+        UNROLL for (int k = i; k < i + 4; ++k) add_row<Width>(x, -row[k], block->at[k]);
       }
     }
     if (left > 0) {
@@ -138,9 +123,9 @@ INLINE void solve(CONSTANT Params& p, Context<T> c) {
 
     if (owns_row) {
       UNROLL for (int j = 0; j < Width; ++j) {
-        const T solved = quotient(x[j], real_part(block->at[j][j / 4].at[j % 4]));
+        const T solved = quotient(x[j], real_part(entry(block->at[j], j)));
         row[j] = solved;
-        subtract_row<Width>(x, solved, block->at[j], j + 1);
+        add_row<Width>(x, -solved, block->at[j], j + 1);
       }
     }
     gpu::scratch_barrier();

@@ -120,7 +120,7 @@ def source():
     return f"""#include <metal_stdlib>
         using namespace metal;
         [[max_total_threads_per_threadgroup(64)]] kernel void planted(
-            device float* y [[buffer(4)]], const device float* x [[buffer(1)]],
+            device float* y [[buffer(6)]], const device float* x [[buffer(1)]],
             constant int& body [[buffer(0)]], threadgroup float* s [[threadgroup(0)]],
             uint g [[threadgroup_position_in_grid]], uint t [[thread_index_in_threadgroup]]) {{
           const int i = 64 * g + t;

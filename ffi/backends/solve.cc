@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ffi/backends/encoders.h"
+#include "ffi/backends/rows.h"
 #include "ffi/backends/team.h"
 
 namespace metalqr {
@@ -11,21 +12,21 @@ namespace {
 
 // The shader's strip and blocks.
 int scratch_bytes(int scalar_bytes, int width, int threads, int matrices) {
-  return scalar_bytes * (threads * (width + 1) + matrices * (width * (width + 4) + 4));
+  return scalar_bytes *
+         static_cast<int>(threads * (width + 1) + matrices * block_scalars(width, width));
 }
 
 }  // namespace
 
 std::optional<Program> encode_solve(const Problem& problem, const Plan&, const Limits& limits) {
   const DtypeInfo& type = info(problem.dtype);
-  // A row's block takes up to 32 registers, and all blocks of a row are equally wide.
-  const int widest = 128 / type.bytes;
+  // All blocks of a row are equally wide.
+  const int widest = kRowBytes / type.bytes;
   const int64_t blocks = divide_up(problem.columns, widest);
   const int width = 4 * static_cast<int>(divide_up(problem.columns, 4 * blocks));
 
-  // With more scratch than this, too few threadgroups share a core to hide their waits.
-  const int budget = std::min(limits.scratch_bytes, 32 * 1024);
-  int threads = std::min(limits.threads, 128) / 32 * 32, matrices = 1;
+  const int budget = std::min(limits.scratch_bytes, kScratchBudget);
+  int threads = std::min(limits.threads, kRowThreads) / 32 * 32, matrices = 1;
   const auto fits = [&](int threads, int matrices) {
     return scratch_bytes(type.bytes, width, threads, matrices) <= budget;
   };

@@ -18,6 +18,7 @@ const std::vector<Backend>& gpu_backends() {
       {"blocked", Operation::kFactor, encode_panels},
       {"apply", Operation::kApply, encode_apply},
       {"solve", Operation::kSolve, encode_solve},
+      {"pullback", Operation::kPullback, encode_pullback},
   };
   return backends;
 }

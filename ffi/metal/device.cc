@@ -136,7 +136,7 @@ class MetalDevice final : public Device {
       const auto bytes = [&](int slot) { return count * batch.buffers[slot].bytes_per_matrix; };
 
       for (int slot = 0; slot < kWorkspace; ++slot) bindings[slot] = bind(data(slot), bytes(slot));
-      for (const Slot slot : {kInput0, kInput1, kInput2}) {
+      for (int slot = 0; slot < kOutput0; ++slot) {
         const Binding& input = bindings[slot];
         if (input.is_copy) std::memcpy(input.buffer->contents(), data(slot), bytes(slot));
       }

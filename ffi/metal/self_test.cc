@@ -33,10 +33,13 @@ struct Sample {
 
   static std::array<int64_t, kWorkspace> elements_per_matrix(const Problem& p) {
     const int64_t m = p.rows, n = p.columns, k = p.mode == kComplete ? m : std::min(m, n);
-    if (p.operation == Operation::kApply) return {p.reflectors * m, p.reflectors, m * n, m * n, 0};
-    if (p.operation == Operation::kSolve) return {n * n, m * n, 0, m * n, 0};
-    if (p.mode == kRaw) return {m * n, 0, 0, m * n, k};
-    return {m * n, 0, 0, p.mode == kTriangle ? 0 : m * k, k * n};
+    if (p.operation == Operation::kApply)
+      return {p.reflectors * m, p.reflectors, m * n, 0, 0, m * n, 0};
+    if (p.operation == Operation::kPullback)
+      return {m * n, m * k, k * n, p.mode == kReduced ? m * k : 0, k * n, m * n, 0};
+    if (p.operation == Operation::kSolve) return {n * n, m * n, 0, 0, 0, m * n, 0};
+    if (p.mode == kRaw) return {m * n, 0, 0, 0, 0, m * n, k};
+    return {m * n, 0, 0, 0, 0, p.mode == kTriangle ? 0 : m * k, k * n};
   }
 
   Batch batch() {
@@ -73,6 +76,15 @@ Sample make_sample(const Problem& p, int64_t count, xla::ffi::ThreadPool* pool) 
   } else if (p.operation == Operation::kSolve) {
     fill(sample.floats[kInput0], p.dtype, p.columns, p.columns);
     fill(sample.floats[kInput1], p.dtype, p.rows, p.columns);
+  } else if (p.operation == Operation::kPullback) {
+    const Problem factor = {Operation::kFactor, p.dtype, p.rows, p.columns, kReduced};
+    Sample factors = make_sample(factor, count, pool);
+    cpu::run(factor, factors.batch(), pool);
+    sample.floats[kInput0] = std::move(factors.floats[kInput0]);
+    sample.floats[kInput1] = std::move(factors.floats[kOutput0]);
+    sample.floats[kInput2] = std::move(factors.floats[kOutput1]);
+    fill(sample.floats[kInput3], p.dtype, p.rows, std::min(p.rows, p.columns));
+    fill(sample.floats[kInput4], p.dtype, std::min(p.rows, p.columns), p.columns);
   } else {
     const Problem factor = {Operation::kFactor, p.dtype, p.rows, p.reflectors, kRaw};
     Sample reflectors = make_sample(factor, count, pool);

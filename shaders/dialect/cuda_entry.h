@@ -8,13 +8,16 @@ constexpr int kRegisterBound =
 
 extern "C" __global__ void __maxnreg__(kRegisterBound)
     metalqr_kernel(const Params params, const KERNEL_SCALAR* input0, const KERNEL_SCALAR* input1,
-                   const KERNEL_SCALAR* input2, KERNEL_SCALAR* output0, KERNEL_SCALAR* output1,
+                   const KERNEL_SCALAR* input2, const KERNEL_SCALAR* input3,
+                   const KERNEL_SCALAR* input4, KERNEL_SCALAR* output0, KERNEL_SCALAR* output1,
                    KERNEL_SCALAR* workspace) {
   __builtin_assume(threadIdx.x < KERNEL_THREADS);
   extern __shared__ float4 scratch[];
   const Context<KERNEL_SCALAR> context = {input0,
                                           input1,
                                           input2,
+                                          input3,
+                                          input4,
                                           output0,
                                           output1,
                                           workspace,

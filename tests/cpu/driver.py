@@ -23,7 +23,7 @@ class Driver:
         k = m if mode == "complete" else min(m, n)
         shapes = {"raw": [(n, m), (k,)], "r": [(0,), (k, n)]}.get(mode, [(m, k), (k, n)])
         problem = [0, DTYPES.index(a.dtype.name), m, n, MODES.index(mode), positive, 0, 0]
-        return self._call(problem, [a, a[:, :0], a[:, :0]], shapes, threads)
+        return self._call(problem, [a], shapes, threads)
 
     def apply(self, h, tau, c, adjoint, threads=3):
         problem = [1, DTYPES.index(c.dtype.name), *c.shape[1:], 0, 0, tau.shape[1], adjoint]
@@ -31,6 +31,7 @@ class Driver:
 
     def _call(self, problem, inputs, shapes, threads):
         count = len(inputs[0])
+        inputs = inputs + [inputs[0][:, :0]] * (5 - len(inputs))
         outputs = [np.empty((count, *shape), inputs[0].dtype) for shape in shapes]
         sizes = [x[0].nbytes for x in inputs + outputs]
         for x in [np.array([*problem, count, threads, *sizes], np.int64), *inputs]:

@@ -47,7 +47,8 @@ def assert_ran(log, case, batch=3, addresses=ADDRESSES):
     fields = ("groups", "threads", "scratch", "batch", "first_group")
     assert [tuple(launch[name] for name in fields) for launch in launches] == expected
     for launch in launches:
-        assert launch["buffers"] == [a, 0, 0, q, r, case.program.workspace_bytes and workspace]
+        used_workspace = case.program.workspace_bytes and workspace
+        assert launch["buffers"] == [a, 0, 0, 0, 0, q, r, used_workspace]
 
 
 def test_gpu_is_described(driver):

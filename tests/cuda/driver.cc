@@ -80,8 +80,8 @@ std::string describe(const CUDA_KERNEL_NODE_PARAMS& k) {
       << ", \"threads\": " << k.blockDimX << ", \"scratch\": " << k.sharedMemBytes
       << ", \"batch\": " << params.batch << ", \"first_group\": " << params.first_group
       << ", \"allowed_scratch\": " << k.func->shared_bytes << ", \"buffers\": [";
-  for (int i = 1; i <= 6; ++i) {
-    out << *static_cast<CUdeviceptr*>(k.kernelParams[i]) << (i < 6 ? ", " : "]");
+  for (int i = 1; i <= kSlots; ++i) {
+    out << *static_cast<CUdeviceptr*>(k.kernelParams[i]) << (i < kSlots ? ", " : "]");
   }
   return out.str();
 }

@@ -84,13 +84,15 @@ def test_vmap_and_grad():
     assert count("dispatches") >= 2
 
 
-@pytest.mark.parametrize("operation", ["apply", "solve"])
+@pytest.mark.parametrize("operation", ["apply", "solve", "pullback"])
 @isolated
 def test_other_operations_pass_their_self_test(operation):
     h, tau = np.linalg.qr(matrices((2, 9, 4)), "raw")
     x = matrices((2, 9, 4), seed=1)
     q, r = np.linalg.qr(matrices((2, 9, 4)), "complete")
+    a = q @ r
     operands, expected = {
+        "pullback": ((a, q[..., :4], r[:, :4], r[:, :4]), a),  # of half the squared norm of R
         "apply": ((h, tau, x), q @ x),
         "solve": ((r[:, :4], x), x @ np.linalg.inv(r[:, :4])),
     }[operation]

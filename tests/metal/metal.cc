@@ -16,7 +16,7 @@ namespace {
 
 constexpr uintptr_t kShared = 0, kPrivate = 2 << 4;
 constexpr uintptr_t kCommitted = 2, kCompleted = 4, kFailed = 5;
-constexpr int kArguments = 7;
+constexpr int kArguments = 9;
 constexpr uintptr_t kScratchBytes = 32 << 10;
 
 uintptr_t longest_buffer() { return fault("short buffers") ? 64 << 10 : uintptr_t{7} << 29; }

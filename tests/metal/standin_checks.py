@@ -53,7 +53,7 @@ def host(offset=0, scratch=16, threads=32, groups=2, finish="endEncoding", leak=
     encoder = send(commands, "computeCommandEncoderWithDispatchType:", 0)
     send(encoder, "setComputePipelineState:", pipeline)
     send(encoder, "setBytes:length:atIndex:", bytes(256), 256, 0)
-    for index in range(1, 7):
+    for index in range(1, 9):
         send(encoder, "setBuffer:offset:atIndex:", x if index == 1 else y, 0, index)
     send(encoder, "setThreadgroupMemoryLength:atIndex:", scratch, 0)
     sizes = Size(groups, 1, 1), Size(threads, 1, 1)

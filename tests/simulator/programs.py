@@ -31,7 +31,7 @@ def run(program, inputs, output_shapes, *, seed=0, checks=True, flush=None):
     32-bit types, as on Apple GPUs, unless `flush` says otherwise.
     """
     batch, dtype = len(inputs[0]), inputs[0].dtype
-    shapes = [x.shape for x in inputs] + [(0,)] * (3 - len(inputs))
+    shapes = [x.shape for x in inputs] + [(0,)] * (5 - len(inputs))
     shapes += [*output_shapes] + [(0,)] * (2 - len(output_shapes))
     buffers = [_poisoned(shape, dtype) for shape in shapes]
     buffers.append(_poisoned((batch * program.workspace_bytes,), np.uint8))
@@ -52,7 +52,7 @@ def run(program, inputs, output_shapes, *, seed=0, checks=True, flush=None):
             )
         except Fault as fault:
             raise Fault(f"dispatch {index}, {kernel.function}: {fault}") from None
-    outputs = buffers[3 : 3 + len(output_shapes)]
+    outputs = buffers[5 : 5 + len(output_shapes)]
     for index, output in enumerate(outputs):
         words = output[..., None].view(np.uint32)
         if len(poisoned := np.argwhere(words & 0x7FFFFFFF == POISON)):

@@ -12,6 +12,7 @@
 #include <limits>
 
 #include "ffi/cpu/kernels/sheets.h"
+#include "ffi/rounding.h"
 
 namespace metalqr::cpu::VARIANT {
 
@@ -29,8 +30,8 @@ class Pullback {
                {batch.buffers[kInput0], first, count, n, spaces[0]},
                {batch.buffers[kInput1], first, count, k, spaces[1]},
                {batch.buffers[kInput2], first, count, n, spaces[2]},
-               {batch.q_cotangent, first, count, k, spaces[3]},
-               {batch.r_cotangent, first, count, n, spaces[4]},
+               {batch.buffers[kInput3], first, count, k, spaces[3]},
+               {batch.buffers[kInput4], first, count, n, spaces[4]},
                {batch.buffers[kOutput0], first, count, n, spaces[0]},
                S::in(spaces[5], k, k),
                S::in(spaces[6], k, k),
@@ -54,6 +55,7 @@ class Pullback {
   using Entry = typename S::Entry;
   using Size = Real<Entry>;
   static constexpr R kInfinity = std::numeric_limits<R>::infinity();
+  static constexpr R kEpsilon = std::numeric_limits<R>::epsilon();
 
   void compute() {
     const int64_t m = p.rows, n = p.columns, k = g.rows, height = strip_height<kAcross>(m);
@@ -102,7 +104,7 @@ class Pullback {
 
   // Adds rows' shares of the pivots' errors. Both operands are transposed.
   NOINLINE void add_errors(const S weights, const S values) const {
-    const Real<Vector<T>> level = rounding_level(p.rows);
+    const Real<Vector<T>> level = rounding_level(p.rows) * kEpsilon;
     const S errors = pivots;
     errors.assign([&](int64_t j, int64_t) {
       auto sum = real(errors.vector(j, 0));
@@ -111,11 +113,6 @@ class Pullback {
       }
       return Vector<T>(sum);
     });
-  }
-
-  // As in jax_metalqr/_matrices.py.
-  static R rounding_level(int64_t rows) {
-    return (8 + sqrt(R(min<int64_t>(rows, 4096))) / 2) * std::numeric_limits<R>::epsilon();
   }
 
   // Sets the pivots. In a live column, R cannot move below its real diagonal, so B is zeroed there.

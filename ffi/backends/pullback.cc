@@ -1,0 +1,41 @@
+// The backward pass of small matrices, shaders/pullback.metal. It reads no plan parameter.
+
+#include <algorithm>
+#include <string>
+
+#include "ffi/backends/encoders.h"
+#include "ffi/backends/rows.h"
+#include "ffi/backends/team.h"
+#include "ffi/rounding.h"
+
+namespace metalqr {
+
+std::optional<Program> encode_pullback(const Problem& problem, const Plan&, const Limits& limits) {
+  const DtypeInfo& type = info(problem.dtype);
+  const int64_t m = round_up(problem.rows, 4), n = round_up(problem.columns, 4), k = std::min(m, n);
+  // The reach is the same on every GPU, so an exported call runs on any.
+  if (n * type.bytes > kRowBytes || m > kRowThreads) return std::nullopt;
+  const int64_t bytes = type.bytes * (block_scalars(m, n) + block_scalars(m, k) +
+                                      block_scalars(n, k) + block_scalars(k, n) + k);
+  const int64_t budget = std::min(limits.scratch_bytes, kScratchBudget);
+  const int64_t matrices =
+      std::min(std::min(limits.threads, kRowThreads) / 32 * 32 / m, budget / bytes);
+  if (matrices == 0) return std::nullopt;
+  const int threads = static_cast<int>(round_up(matrices * m, 32));
+
+  Dispatch dispatch = {};
+  dispatch.kernel = {"pullback.metal",
+                     instance("pullback", std::string(type.shader_name), m, n, threads, matrices,
+                              rounding_level(problem.rows), problem.mode != kTriangle),
+                     problem.dtype,
+                     threads,
+                     static_cast<int>(matrices * bytes),
+                     limits.registers};
+  dispatch.params.rows = static_cast<int>(problem.rows);
+  dispatch.params.columns = static_cast<int>(problem.columns);
+  dispatch.matrices_per_group = matrices;
+  dispatch.flops_per_group = flops(problem.dtype) * 4 * matrices * m * n * k;
+  return Program{{dispatch}, 0};
+}
+
+}  // namespace metalqr
