@@ -14,6 +14,9 @@ inline constexpr int kTasksPerThread = 8;       // unless a thread would have fe
 inline constexpr int kFlopsPerElement = 128;    // a float32's trips through memory
 inline constexpr int kColumnSlowdown = 4;       // of the column kernels, beside a matrix product
 
+// The largest buffer that is fetched ahead of its use.
+inline constexpr int64_t kPrefetchBytes = 512 << 10;
+
 // One matrix in each lane.
 inline constexpr int kLanesPerMatrix = 4;          // the sparsest use of the lanes that pays
 inline constexpr int64_t kLaneEntries = 1300;      // the largest matrix
@@ -23,7 +26,7 @@ inline constexpr int64_t kThinLaneEntries = 4096;  // the largest that is too th
 inline constexpr int64_t kLongColumn = 96;
 
 // The least height of a TSQR leaf: in bytes of one strip, and in rows for each column.
-inline constexpr int64_t kLeafStripBytes = 24 << 10;
+inline constexpr int64_t kLeafStripBytes = 64 << 10;
 inline constexpr int64_t kLeafRowsPerColumn = 16;
 
 }  // namespace metalqr::cpu::tuning

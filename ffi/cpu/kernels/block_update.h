@@ -13,10 +13,16 @@ class BlockUpdate {
  public:
   // C = H C, or H^H C if `adjoint`. `c` starts at the panel's first row, and holds only zeros from
   // row `nonzero_rows` down.
-  static void apply(const Panel<T>& panel, bool adjoint, const Strips<T>& c, int64_t nonzero_rows) {
+  static void apply(const Panel<T>& panel, bool adjoint, const Strips<T>& c, int64_t nonzero_rows,
+                    Prefetcher& ahead) {
     for (int s = 0; s < c.count; s += kTileStrips) {
-      apply_up_to<kTileStrips>(panel, adjoint, c.from(s), nonzero_rows);
+      apply_up_to<kTileStrips>(panel, adjoint, c.from(s), nonzero_rows, ahead);
     }
+  }
+
+  // How often `apply` steps its Prefetcher.
+  static int64_t steps(int64_t rows, int64_t columns) {
+    return ceil_div(rows, kTileRows) * ceil_div(columns, kW * kTileStrips);
   }
 
   // Fills T, given V.
@@ -72,14 +78,15 @@ class BlockUpdate {
 
   template <int kStrips>
   static INLINE void apply_up_to(const Panel<T>& panel, bool adjoint, const Strips<T>& c,
-                                 int64_t nonzero_rows) {
+                                 int64_t nonzero_rows, Prefetcher& ahead) {
     if constexpr (kStrips > 1) {
-      if (c.count < kStrips) return apply_up_to<kStrips - 1>(panel, adjoint, c, nonzero_rows);
+      if (c.count < kStrips)
+        return apply_up_to<kStrips - 1>(panel, adjoint, c, nonzero_rows, ahead);
     }
     V y[kStrips * kW], z[kStrips * kW];
     project<kStrips>(panel, c.data, c.stride, min(panel.rows, nonzero_rows), y);
     weigh<kStrips>(panel, adjoint, y, z);
-    add_v_times<kStrips>(panel, z, c.data, c.stride);
+    add_v_times<kStrips>(panel, z, c.data, c.stride, ahead);
   }
 
   // Y = V^H C, over the first `rows` rows.
@@ -121,8 +128,10 @@ class BlockUpdate {
 
   // C += V Z
   template <int kStrips>
-  static NOINLINE void add_v_times(const Panel<T> panel, const V* z, V* c, int64_t stride) {
+  static NOINLINE void add_v_times(const Panel<T> panel, const V* z, V* c, int64_t stride,
+                                   Prefetcher& ahead) {
     for (int64_t i = 0; i < panel.rows; i += kTileRows) {
+      ahead.step();
       const V* const v = panel.v + i;
       V* const rows = c + i;
       Tile<kStrips> tile;

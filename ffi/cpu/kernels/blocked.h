@@ -24,31 +24,34 @@ class Blocked {
     const Groups<T> a_groups(s.n), q_groups(s.q_columns);
     const Steps steps{s.m, s.k, max(s.n, s.q_columns), a_groups.count + q_groups.count,
                       cost<T>(s.flops(), s.m * s.n)};
-    run(steps, batch.count, threads,
-        [&](int64_t matrix, int64_t step, const Reflectors<T>& reflectors, V* workspace) {
-          const Factors<T> f(s, batch, matrix);
-          if (step < a_groups.count)
-            return factor_group(s, f, reflectors, {a_groups, step, s.m, workspace});
-          // From the right, so that the longest steps come first.
-          form_group(s, f.q, reflectors, {q_groups, steps.count - 1 - step, s.m, workspace});
-        });
+    const auto step = [&](int64_t matrix, int64_t number, const Reflectors<T>& h, V* workspace) {
+      const Factors<T> f(s, batch, matrix);
+      if (number < a_groups.count) {
+        factor_group(s, f, h, {a_groups, number, s.m, workspace});
+      } else {  // from the right, so that the longest steps come first
+        form_group(s, f.q, h, {q_groups, steps.count - 1 - number, s.m, workspace});
+      }
+    };
+    run(steps, batch, threads, step);
   }
 
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
     const Groups<T> groups(p.columns);
     const int64_t panels = ceil_div(p.reflectors, kW);
+    const double flops = 4.0 * p.rows * p.reflectors * (p.columns + kW);
     const Steps steps{p.rows, p.reflectors, p.columns, panels + groups.count,
-                      cost<T>(4.0 * p.rows * p.reflectors * (p.columns + kW), p.rows * p.columns)};
-    run(steps, batch.count, threads,
-        [&](int64_t matrix, int64_t step, const Reflectors<T>& reflectors, V* workspace) {
-          const Operands<T> x(p, batch, matrix);
-          if (step >= panels)
-            return apply_group(x, p.adjoint, reflectors,
-                               {groups, step - panels, p.rows, workspace});
-          reflectors.load_v(step, x.h);
-          BlockUpdate<T>::make_t(reflectors.panel(step), x.tau + step * kW);
-          reflectors.ready(step).raise();
-        });
+                      cost<T>(flops, p.rows * p.columns)};
+    const auto step = [&](int64_t matrix, int64_t number, const Reflectors<T>& h, V* workspace) {
+      const Operands<T> x(p, batch, matrix);
+      if (number < panels) {
+        h.load_v(number, x.h);
+        BlockUpdate<T>::make_t(h.panel(number), x.tau + number * kW);
+        h.ready(number).raise();
+      } else {
+        apply_group(x, p.adjoint, h, {groups, number - panels, p.rows, workspace});
+      }
+    };
+    run(steps, batch, threads, step);
   }
 
  private:
@@ -64,33 +67,40 @@ class Blocked {
 
   // Calls step(matrix, number, its reflectors, the thread's workspace) for all steps of a batch.
   template <typename Step>
-  static void run(const Steps& steps, int64_t matrices, const Threads& available, Step step) {
+  static void run(const Steps& steps, const Batch& batch, const Threads& available, Step step) {
+    const int64_t m = steps.rows, k = steps.reflectors, matrices = batch.count;
     const Threads threads =
         available.worth(matrices * steps.cost, matrices * ceil_div(steps.count, 2));
-    const int64_t group_rows = Group<T>::workspace(steps.rows, steps.columns);
-    const int64_t reflector_rows = Reflectors<T>::workspace(steps.rows, steps.reflectors);
-    const int64_t at_once = min<int64_t>(matrices, threads.size());
-    const Arrays<V> memory(1, threads.size() * group_rows + at_once * reflector_rows);
-    const auto workspace = [&](int worker) { return memory[0] + worker * group_rows; };
-    const auto reflectors = [&](int64_t slot) {
-      return Reflectors<T>(steps.rows, steps.reflectors,
-                           workspace(threads.size()) + slot * reflector_rows);
+    const int64_t group_size = Group<T>::workspace(m, steps.columns),
+                  reflectors_size = Reflectors<T>::workspace(m, k);
+    const int64_t slots = min<int64_t>(matrices, threads.size());
+    const Arrays<V> memory(1, threads.size() * group_size + slots * reflectors_size);
+    const auto workspace = [&](int worker) { return memory[0] + worker * group_size; };
+    const auto reflectors = [&](int64_t slot, Prefetcher& ahead) {
+      return Reflectors<T>(m, k, workspace(threads.size()) + slot * reflectors_size, ahead);
     };
 
-    // Each thread takes whole matrices while there are enough. Then all share the rest.
-    const int64_t shared = matrices % threads.size(), whole = matrices - shared;
+    const int64_t whole = whole_items(threads, matrices), shared = matrices - whole;
     for_each_item(threads, whole, steps.cost, [&](int64_t matrix, int worker) {
-      const Reflectors<T> own = reflectors(worker);
+      Prefetcher ahead(Reflectors<T>::steps(m, k, steps.columns), batch, matrix + 1, 1);
+      const Reflectors<T> own = reflectors(worker, ahead);
       own.clear();
-      for (int64_t number = 0; number < steps.count; ++number)
+      for (int64_t number = 0; number < steps.count; ++number) {
         step(matrix, number, own, workspace(worker));
+      }
     });
     if (shared == 0) return;
-    for (int64_t slot = 0; slot < shared; ++slot) reflectors(slot).clear();
-    threads.worth(shared * steps.cost)
-        .for_each(shared * steps.count, [&](int64_t task, int worker) {
-          step(whole + task % shared, task / shared, reflectors(task % shared), workspace(worker));
-        });
+
+    for (int64_t slot = 0; slot < shared; ++slot) {
+      Prefetcher idle;
+      reflectors(slot, idle).clear();
+    }
+    const auto take_step = [&](int64_t task, int worker) {
+      Prefetcher idle;
+      step(whole + task % shared, task / shared, reflectors(task % shared, idle),
+           workspace(worker));
+    };
+    threads.worth(shared * steps.cost).for_each(shared * steps.count, take_step);
   }
 
   static void factor_group(const Shape& s, const Factors<T>& f, const Reflectors<T>& reflectors,

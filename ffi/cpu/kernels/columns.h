@@ -17,61 +17,50 @@ struct ColumnLoops {
   // Calls visit(i, count) for the entries short of a whole vector, then visit(i) for each vector.
   // The short part is first, so that the vectors stay in place as a column's tail shrinks.
   template <typename Visit>
-  static INLINE void for_each_vector(int64_t size, Visit visit) {
-    const int head = size & (kLanes<T> - 1);
-    if (head) visit(int64_t{0}, head);
-    for (int64_t i = head; i < size; i += kLanes<T>) visit(i);
+  static INLINE void for_each_vector(int64_t from, int64_t to, Visit visit) {
+    const int head = (to - from) & (kLanes<T> - 1);
+    if (head) visit(from, head);
+    for (int64_t i = from + head; i < to; i += kLanes<T>) visit(i);
   }
 
   static NOINLINE R largest(const T* x, int64_t size) {
     X most = 0;
-    for_each_vector(size, [&](int64_t i, auto... count) {
+    for_each_vector(0, size, [&](int64_t i, auto... count) {
       most = max(most, magnitude(load<V>(x + i, count...)));
     });
     return most.reduce(max<X>);
   }
 
   static NOINLINE void multiply(T* x, int64_t size, const T factor) {
-    for_each_vector(size, [&](int64_t i, auto... count) {
+    for_each_vector(0, size, [&](int64_t i, auto... count) {
       store(x + i, load<V>(x + i, count...) * splat<V>(factor), count...);
     });
   }
 
-  // w = v^H c
-  template <int kColumns>
-  static INLINE void project(const T* v, const T* c, int64_t stride, int64_t size,
-                             T (&w)[kColumns]) {
+  template <bool kAdd, bool kSum, int kColumns>
+  static INLINE void sweep(T* c, int64_t stride, int64_t from, int64_t to, const T* v,
+                           const T (&w)[kColumns], const T* u, T (&sums)[kColumns]) {
     constexpr int64_t kPiece = kSumPiece * kLanes<T>;
-    V totals[kColumns];
-    UNROLL for (int j = 0; j < kColumns; ++j) totals[j] = V(0);
-    for (int64_t start = 0, end = size % kPiece; start < size; start = end, end += kPiece) {
-      V sums[kColumns];
-      UNROLL for (int j = 0; j < kColumns; ++j) sums[j] = V(0);
-      for_each_vector(end - start, [&](int64_t i, auto... count) {
-        const V entries = load<V>(v + start + i, count...);
-        UNROLL for (int j = 0; j < kColumns; ++j) {
-          sums[j] =
-              add_conj_product(sums[j], entries, load<V>(c + j * stride + start + i, count...));
+    V factors[kColumns], totals[kColumns];
+    UNROLL for (int k = 0; k < kColumns; ++k) {
+      if constexpr (kAdd) factors[k] = splat<V>(w[k]);
+      totals[k] = V(0);
+    }
+    for (int64_t end = from + (to - from) % kPiece; from < to; from = end, end += kPiece) {
+      V sum[kColumns];
+      UNROLL for (int k = 0; k < kColumns; ++k) sum[k] = V(0);
+      for_each_vector(from, end, [&](int64_t i, auto... count) INLINED {
+        const V v_entries = load<V>(v + i, count...), u_entries = load<V>(u + i, count...);
+        UNROLL for (int k = 0; k < kColumns; ++k) {
+          V x = load<V>(c + k * stride + i, count...);
+          if constexpr (kAdd)
+            store(c + k * stride + i, x = add_product(x, v_entries, factors[k]), count...);
+          if constexpr (kSum) sum[k] = add_conj_product(sum[k], u_entries, x);
         }
       });
-      UNROLL for (int j = 0; j < kColumns; ++j) totals[j] = totals[j] + sums[j];
+      UNROLL for (int k = 0; k < kColumns; ++k) totals[k] = totals[k] + sum[k];
     }
-    UNROLL for (int j = 0; j < kColumns; ++j) w[j] = sum_of_lanes(totals[j]);
-  }
-
-  // c += v w
-  template <int kColumns>
-  static INLINE void add_multiples(const T* v, const T (&w)[kColumns], T* c, int64_t stride,
-                                   int64_t size) {
-    V factors[kColumns];
-    UNROLL for (int j = 0; j < kColumns; ++j) factors[j] = splat<V>(w[j]);
-    for_each_vector(size, [&](int64_t i, auto... count) {
-      const V entries = load<V>(v + i, count...);
-      UNROLL for (int j = 0; j < kColumns; ++j) {
-        T* const place = c + j * stride + i;
-        store(place, add_product(load<V>(place, count...), entries, factors[j]), count...);
-      }
-    });
+    UNROLL for (int k = 0; k < kColumns; ++k) sums[k] = sum_of_lanes(totals[k]);
   }
 
  private:
@@ -88,7 +77,7 @@ template <typename T>
 class Columns {
  public:
   static void factor(const Shape& s, const Batch& batch, const Threads& threads) {
-    for_each_matrix(batch, threads, s.m, max(s.n, s.q_columns), s.flops(),
+    for_each_matrix(batch, threads, s.m, max(s.n, s.q_columns), s.flops(), s.k,
                     [&](int64_t index, const Algorithms& x, T* spare) {
                       const Factors<T> f(s, batch, index);
                       T *const tau = s.raw ? f.tau : spare, *const signs = spare + s.n,
@@ -108,10 +97,11 @@ class Columns {
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
     const double flops = 4.0 * p.rows * p.reflectors * p.columns;
     for_each_matrix(batch, threads, p.rows, p.columns, flops,
+                    Algorithms::passes(p.reflectors, p.columns),
                     [&](int64_t index, const Algorithms& x, T* spare) {
                       const Operands<T> operands(p, batch, index);
                       copy(operands.c, view(x, p.columns));
-                      x.apply(p, {operands.h.data, p.rows, p.rows}, operands.tau, spare);
+                      x.apply(p, operands.h.data, p.rows, operands.tau, spare);
                       copy(view(x, p.columns), operands.product);
                     });
   }
@@ -126,14 +116,16 @@ class Columns {
   // Calls work(index, a workspace matrix, three more entries for each column) for each matrix.
   template <typename Work>
   static void for_each_matrix(const Batch& batch, const Threads& available, int64_t rows,
-                              int64_t columns, double flops, Work work) {
+                              int64_t columns, double flops, int64_t passes, Work work) {
     const double each = cost<T>(tuning::kColumnSlowdown * flops, rows * columns);
     const Threads threads = available.worth(batch.count * each, batch.count);
     const int64_t stride = (ceil_div(rows, kLanes<T>) | 1) * kLanes<T>;
     const Arrays<T> workspaces(threads.size(), round_up((stride + 3) * columns, kCacheLine));
     for_each_item(threads, batch.count, each, [&](int64_t index, int worker) {
       T* const memory = workspaces[worker];  // columns end on a vector's boundary
-      work(index, Algorithms{memory + stride - rows, stride, rows}, memory + stride * columns);
+      Prefetcher ahead(passes, batch, index + 1, 1);
+      work(index, Algorithms{memory + stride - rows, stride, rows, ahead},
+           memory + stride * columns);
     });
   }
 

@@ -21,30 +21,25 @@ struct LaneLoops {
     for (int64_t i = 0; i < size; ++i) x[i] = x[i] * factor;
   }
 
-  // w = v^H c
-  template <int kColumns>
-  static INLINE void project(const V* v, const V* c, int64_t stride, int64_t size,
-                             V (&w)[kColumns]) {
-    UNROLL for (int j = 0; j < kColumns; ++j) w[j] = V(0);
-    for (int64_t i = 0; i < size;) {
-      V sums[kColumns];
-      UNROLL for (int j = 0; j < kColumns; ++j) sums[j] = V(0);
-      for (const int64_t end = min(size, i + kSumPiece); i < end; ++i) {
-        UNROLL for (int j = 0; j < kColumns; ++j) sums[j] =
-            add_conj_product(sums[j], v[i], c[j * stride + i]);
+  template <bool kAdd, bool kSum, int kColumns>
+  static INLINE void sweep(V* c, int64_t stride, int64_t from, int64_t to, const V* v,
+                           const V (&w)[kColumns], const V* u, V (&sums)[kColumns]) {
+    const auto piece = [&](int64_t end, V(&sum)[kColumns]) INLINED {
+      UNROLL for (int k = 0; k < kColumns; ++k) sum[k] = V(0);
+      for (; from < end; ++from) {
+        const V v_entry = v[from], u_entry = u[from];
+        UNROLL for (int k = 0; k < kColumns; ++k) {
+          V x = c[k * stride + from];
+          if constexpr (kAdd) c[k * stride + from] = x = add_product(x, v_entry, w[k]);
+          if constexpr (kSum) sum[k] = add_conj_product(sum[k], u_entry, x);
+        }
       }
-      UNROLL for (int j = 0; j < kColumns; ++j) w[j] = w[j] + sums[j];
-    }
-  }
-
-  // c += v w
-  template <int kColumns>
-  static INLINE void add_multiples(const V* v, const V (&w)[kColumns], V* c, int64_t stride,
-                                   int64_t size) {
-    for (int64_t i = 0; i < size; ++i) {
-      const V entry = v[i];
-      UNROLL for (int j = 0; j < kColumns; ++j) c[j * stride + i] =
-          add_product(c[j * stride + i], entry, w[j]);
+    };
+    piece(min(to, from + kSumPiece), sums);
+    while (from < to) {
+      V more[kColumns];
+      piece(min(to, from + kSumPiece), more);
+      UNROLL for (int k = 0; k < kColumns; ++k) sums[k] = sums[k] + more[k];
     }
   }
 };
@@ -63,21 +58,23 @@ class Lanes {
     const Layout h(s.raw ? s.n : 0, s.m, [&](int j, int i) { return by_rows(i, j); });
     const Layout tau(s.raw, s.k, [&](int, int j) { return tau_at + j; });
 
-    for_each_set(batch, threads, s.flops(), zero_at + 1, [&](const Set& set, V* x) {
-      const Algorithms matrices{x, ld, s.m};
-      x[zero_at] = V(0);
-      a.load(set, kInput0, x);
-      matrices.factor(s, x + tau_at, x + signs_at, x + units_at);
-      if (s.raw) {
-        h.store(set, kOutput0, x);
-        tau.store(set, kOutput1, x);
-        return;
-      }
-      r.store(set, kOutput1, x);
-      if (s.q_columns == 0) return;
-      matrices.form_q(s, x + tau_at, x + signs_at);
-      q.store(set, kOutput0, x);
-    });
+    const int64_t passes = Algorithms::passes(s.k, s.n + s.q_columns) / 2 + 1;
+    for_each_set(batch, threads, s.flops(), passes, zero_at + 1,
+                 [&](const Set& set, V* x, Prefetcher& ahead) {
+                   const Algorithms matrices{x, ld, s.m, ahead};
+                   x[zero_at] = V(0);
+                   a.load(set, kInput0, x);
+                   matrices.factor(s, x + tau_at, x + signs_at, x + units_at);
+                   if (s.raw) {
+                     h.store(set, kOutput0, x);
+                     tau.store(set, kOutput1, x);
+                     return;
+                   }
+                   r.store(set, kOutput1, x);
+                   if (s.q_columns == 0) return;
+                   matrices.form_q(s, x + tau_at, x + signs_at);
+                   q.store(set, kOutput0, x);
+                 });
   }
 
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
@@ -87,13 +84,14 @@ class Lanes {
     const Layout h(k, m, [&](int j, int i) { return h_at + j * ld + i; });
     const Layout tau(1, k, [&](int, int j) { return tau_at + j; });
 
-    for_each_set(batch, threads, 4.0 * m * n * k, units_at + n, [&](const Set& set, V* x) {
-      h.load(set, kInput0, x);
-      tau.load(set, kInput1, x);
-      c.load(set, kInput2, x);
-      Algorithms{x, ld, m}.apply(p, {x + h_at, ld, m}, x + tau_at, x + units_at);
-      c.store(set, kOutput0, x);
-    });
+    for_each_set(batch, threads, 4.0 * m * n * k, Algorithms::passes(k, n), units_at + n,
+                 [&](const Set& set, V* x, Prefetcher& ahead) {
+                   h.load(set, kInput0, x);
+                   tau.load(set, kInput1, x);
+                   c.load(set, kInput2, x);
+                   Algorithms{x, ld, m, ahead}.apply(p, x + h_at, ld, x + tau_at, x + units_at);
+                   c.store(set, kOutput0, x);
+                 });
   }
 
  private:
@@ -142,18 +140,19 @@ class Lanes {
     Arrays<int32_t> offsets_;
   };
 
-  // Calls work(set, workspace of `vectors`) for each set of a batch.
+  // Calls work(set, workspace of `vectors`, prefetcher) for each set of a batch.
   template <typename Work>
-  static void for_each_set(const Batch& batch, const Threads& available, double flops, int vectors,
-                           Work work) {
+  static void for_each_set(const Batch& batch, const Threads& available, double flops,
+                           int64_t passes, int vectors, Work work) {
     const int64_t sets = ceil_div(batch.count, kLanes<T>);
     const double set_flops = cost<T>(kLanes<T> * flops, kLanes<T> * vectors);
     const Threads threads = available.worth(sets * set_flops, sets);
     const Arrays<V> workspaces(threads.size(), vectors);
     for_each_item(threads, sets, set_flops, [&](int64_t set, int worker) {
       const int64_t first = set * kLanes<T>;
+      Prefetcher ahead(passes, batch, first + kLanes<T>, kLanes<T>);
       work(Set{batch, first, static_cast<int>(min<int64_t>(kLanes<T>, batch.count - first))},
-           workspaces[worker]);
+           workspaces[worker], ahead);
     });
   }
 };

@@ -116,6 +116,13 @@ double cost(double flops, double elements) {
   return (flops * kReals<T> + elements * tuning::kFlopsPerElement) * sizeof(T) / sizeof(float);
 }
 
+// How many of some items go whole to one thread each. The threads share each of the rest, which
+// would otherwise leave some of them idle for long.
+inline int64_t whole_items(const Threads& threads, int64_t items) {
+  const bool many = threads.size() == 1 || items >= tuning::kTasksPerThread * threads.size();
+  return many ? items : items - items % threads.size();
+}
+
 // As Threads::for_each. Small items are taken several at a time, so that a thread's reads run on in
 // memory, though never so many that the threads finish far apart.
 template <typename Work>

@@ -1,6 +1,7 @@
 // The Householder QR of one strip.
 #pragma once
 
+#include "ffi/cpu/kernels/prefetcher.h"
 #include "ffi/cpu/kernels/strips.h"
 
 namespace metalqr::cpu::VARIANT {
@@ -39,10 +40,11 @@ template <typename T>
 class PanelFactorizer {
  public:
   // Leaves R in the upper triangle of `x`, which starts at the diagonal, and fills `panel`.
-  static NOINLINE void factor(Row<T>* x, const Panel<T> panel) {
+  static NOINLINE void factor(Row<T>* x, const Panel<T> panel, Prefetcher& ahead) {
     V scales(0);  // tails stay unscaled until write_v
     V sums = sweep<false>(x + 1, panel.rows - 1, 0, V(0));
     for (int j = 0; j < panel.count; ++j) {
+      ahead.step();
       const int64_t size = panel.rows - j;
       const R tail_square = real(sums).spread(j)[0];
       Reflector<T> h = Reflector<T>::of(x[j][j], tail_square);

@@ -68,7 +68,14 @@ class Reflectors {
   // In Rows.
   static int64_t workspace(int64_t m, int64_t k) { return offset(m, ceil_div(k, kW)); }
 
-  Reflectors(int64_t m, int64_t k, Row<T>* workspace) : m_(m), k_(k), data_(workspace) {}
+  // About how often a Prefetcher is stepped. Half of the panels meet a strip.
+  static int64_t steps(int64_t m, int64_t k, int64_t columns) {
+    return k + BlockUpdate<T>::steps(m - k / 2, columns) * ceil_div(k, kW) / 2;
+  }
+
+  // `ahead` belongs to the thread that uses this view.
+  Reflectors(int64_t m, int64_t k, Row<T>* workspace, Prefetcher& ahead)
+      : m_(m), k_(k), data_(workspace), ahead_(ahead) {}
 
   int64_t panels() const { return ceil_div(k_, kW); }
 
@@ -111,7 +118,7 @@ class Reflectors {
     for (int s = 0; s < group.strips.count && group.first + s < panels(); ++s) {
       const int64_t p = group.first + s;
       Row<T>* const x = group.strips[s] + p * kW;
-      PanelFactorizer<T>::factor(x, panel(p));
+      PanelFactorizer<T>::factor(x, panel(p), ahead_);
       Real<Row<T>> diagonal = 0;
       for (int j = 0; j < panel(p).count; ++j) diagonal = first_lanes_from(j, diagonal, real(x[j]));
       signs(p) = sign_of(diagonal);
@@ -139,11 +146,12 @@ class Reflectors {
   void apply_panel(int64_t p, bool adjoint, const Strips<T>& c, int64_t nonzero_rows) const {
     if (c.count == 0) return;
     if (!ready(p).raised()) ready(p).wait();
-    BlockUpdate<T>::apply(panel(p), adjoint, c.from(0, p * kW), nonzero_rows);
+    BlockUpdate<T>::apply(panel(p), adjoint, c.from(0, p * kW), nonzero_rows, ahead_);
   }
 
   int64_t m_, k_;
   Row<T>* data_;
+  Prefetcher& ahead_;
 };
 
 }  // namespace metalqr::cpu::VARIANT

@@ -22,7 +22,7 @@ class Tsqr {
   static void factor(const Shape& s, const Batch& batch, const Threads& available,
                      Factor factor_root) {
     const Threads threads = available.worth(batch.count * cost<T>(s.flops(), s.m * s.n));
-    const int64_t whole = batch.count - batch.count % threads.size();
+    const int64_t whole = whole_items(threads, batch.count);
     threads.for_each(
         whole, [&](int64_t index, int) { Tsqr(s, batch, index, Threads()).run(factor_root); });
     for (int64_t index = whole; index < batch.count; ++index)
@@ -34,9 +34,11 @@ class Tsqr {
   using X = Real<V>;
   static constexpr int kW = kWidth<T>;
 
+  // An even number, which threads share better.
   static int64_t leaves_of(const Shape& s) {
-    return (s.m - s.n) /
-           max<int64_t>(tuning::kLeafStripBytes / sizeof(V), tuning::kLeafRowsPerColumn * s.n);
+    const int64_t rows =
+        max<int64_t>(tuning::kLeafStripBytes / sizeof(V), tuning::kLeafRowsPerColumn * s.n);
+    return s.m - s.n < 2 * rows ? 0 : round_up((s.m - s.n) / rows, 2);
   }
 
   // Block 0 is the top n rows, and the others are the leaves.
@@ -99,14 +101,27 @@ class Tsqr {
 
   X* common_units() const { return units_[blocks_]; }
 
-  Reflectors<T> reflectors_in(V* workspace, int64_t rows) const {
-    return {rows, s_.n, workspace + Group<T>::workspace(tallest_, s_.n)};
+  Reflectors<T> reflectors_in(V* workspace, int64_t rows, Prefetcher& ahead) const {
+    return {rows, s_.n, workspace + Group<T>::workspace(tallest_, s_.n), ahead};
+  }
+
+  Prefetcher prefetcher() const {
+    return Prefetcher(Reflectors<T>::steps(tallest_, s_.n, s_.n) / 2 + 1);
+  }
+
+  void fetch(int64_t block, const Matrix<T>& matrix, Prefetcher& ahead) const {
+    if (block == blocks_ || matrix.by_columns) return;
+    const Matrix<T> rows = rows_of(block, matrix);
+    ahead.add(rows.data, rows.rows * rows.columns * sizeof(T));
   }
 
   // A leaf's V waits in the leaf's rows of the output.
   void reduce(int64_t block, V* workspace) const {
     const Matrix<T> a = rows_of(block, f_.a);
-    const Reflectors<T> reflectors = reflectors_in(workspace, a.rows);
+    Prefetcher ahead = prefetcher();
+    fetch(block + 1, f_.a, ahead);
+    if (expands()) fetch(block, tall_, ahead);
+    const Reflectors<T> reflectors = reflectors_in(workspace, a.rows, ahead);
     for (int64_t g = 0; g < groups_.count; ++g) {
       const Group<T> group(groups_, g, a.rows, workspace);
       group.load_scaled(a, units_[block] + group.first);
@@ -145,7 +160,9 @@ class Tsqr {
 
   void expand(int64_t block, const Matrix<T>& seed, V* workspace) const {
     const Matrix<T> out = rows_of(block, tall_);
-    const Reflectors<T> reflectors = reflectors_in(workspace, out.rows);
+    Prefetcher ahead = prefetcher();
+    fetch(block + 1, tall_, ahead);
+    const Reflectors<T> reflectors = reflectors_in(workspace, out.rows, ahead);
     for (int64_t p = 0; block > 0 && p < reflectors.panels(); ++p) {
       reflectors.load_v(p, out);
       __builtin_memcpy(reflectors.panel(p).t, saved_t_[block] + p * kW, kW * sizeof(V));

@@ -1,30 +1,43 @@
 // The textbook algorithms, one reflector at a time, on a column-major matrix.
+//
+// They look left: a few columns take one reflector after another, and so stay in cache. One pass
+// down those columns finishes a reflector and starts the next.
 #pragma once
 
-#include "ffi/cpu/kernels/matrix.h"
+#include "ffi/cpu/kernels/prefetcher.h"
 #include "ffi/cpu/kernels/reflector.h"
 
 namespace metalqr::cpu::VARIANT {
 
 // An entry is a Z: a number, or a vector that holds the same entry of several matrices. `Loops` has
-// the loops down a column, and so decides how they use SIMD.
+// the loops down a column, and so decides how they use SIMD. Its `sweep` goes down rows `from` up
+// to `to` of a few columns c: it adds v w to them if `kAdd`, then sets `sums` to u^H c if `kSum`.
 template <typename Z, typename Loops>
 struct Unblocked {
   using X = Real<Z>;
 
   Z* data;
   int64_t stride, rows;
+  Prefetcher& ahead;
+
+  // About how often `ahead` is stepped, as `columns` each take `reflectors`.
+  static int64_t passes(int64_t reflectors, int64_t columns) {
+    return reflectors * ceil_div(columns, kBlock);
+  }
 
   Z* column(int64_t j) const { return data + j * stride; }
 
   // geqr2, with R's rows multiplied by `signs`. `tau` and `signs` have k entries, `units` has n.
   NOINLINE void factor(const Shape& s, Z* tau, Z* signs, Z* units) const {
     scale_columns(s.n, units);
-    for (int64_t j = 0; j < s.k; ++j) {
-      Z* const v = column(j) + j;
-      tau[j] = make_reflector(v, rows - j);
-      signs[j] = s.positive ? sign_of(real(v[0])) : X(1);
-      if (j + 1 < s.n) reflect(v, conj(tau[j]), v + stride, rows - j, s.n - j - 1);
+    for (int64_t first = 0; first < s.n; first += kBlock) {
+      const int64_t end = min(first + kBlock, s.n);
+      reflect({data, stride, tau, 0, min(first, s.k), true}, first, end);
+      for (int64_t j = first; j < min(end, s.k); ++j) {
+        tau[j] = make_reflector(column(j) + j, rows - j);
+        signs[j] = s.positive ? sign_of(real(column(j)[j])) : X(1);
+        reflect({data, stride, tau, j, j + 1, true}, j + 1, end);
+      }
     }
     for (int64_t j = 0; j < s.n; ++j) {
       Z* const r = column(j);
@@ -36,32 +49,38 @@ struct Unblocked {
 
   // org2r: overwrites the reflectors with Q, its columns multiplied by `signs`.
   NOINLINE void form_q(const Shape& s, const Z* tau, const Z* signs) const {
-    for (int64_t j = s.q_columns - 1; j >= 0; --j) {
-      Z* const q = column(j);
-      for (int64_t i = 0, end = j < s.k ? j : rows; i < end; ++i) q[i] = Z(0);
-      if (j >= s.k) {
-        q[j] = Z(1);
-        continue;
+    for (int64_t end = s.q_columns; end > 0; end -= kBlock) {
+      const int64_t first = max<int64_t>(0, end - kBlock);
+      for (int64_t j = end - 1; j >= first; --j) {
+        Z* const q = column(j);
+        for (int64_t i = 0, zeros = j < s.k ? j : rows; i < zeros; ++i) q[i] = Z(0);
+        if (j >= s.k) {
+          q[j] = Z(1);
+          continue;
+        }
+        reflect({data, stride, tau, j, j + 1, false}, j + 1, end);
+        Loops::multiply(q + j + 1, rows - j - 1, -tau[j] * real(signs[j]));
+        q[j] = (Z(1) - tau[j]) * real(signs[j]);
       }
-      if (j + 1 < s.q_columns)
-        reflect(q + j, tau[j], q + j + stride, rows - j, s.q_columns - j - 1);
-      Loops::multiply(q + j + 1, rows - j - 1, -tau[j] * real(signs[j]));
-      q[j] = (Z(1) - tau[j]) * real(signs[j]);
+      reflect({data, stride, tau, 0, min(first, s.k), false}, first, end);
     }
   }
 
-  // orm2r, from the left. `units` has an entry for each column.
-  NOINLINE void apply(const Problem& p, const Unblocked& h, const Z* tau, Z* units) const {
+  // orm2r, from the left. The columns of `h` are `h_stride` apart. `units` has an entry for each
+  // column.
+  NOINLINE void apply(const Problem& p, const Z* h, int64_t h_stride, const Z* tau,
+                      Z* units) const {
     scale_columns(p.columns, units);
-    for (int64_t step = 0; step < p.reflectors; ++step) {
-      const int64_t j = p.adjoint ? step : p.reflectors - 1 - step;
-      reflect(h.column(j) + j, p.adjoint ? conj(tau[j]) : tau[j], data + j, rows - j, p.columns);
+    for (int64_t first = 0; first < p.columns; first += kBlock) {
+      reflect({h, h_stride, tau, 0, p.reflectors, p.adjoint}, first,
+              min(first + kBlock, p.columns));
     }
     for (int64_t j = 0; j < p.columns; ++j) Loops::multiply(column(j), rows, real(units[j]));
   }
 
  private:
   using Limits = Range<typename Loops::R>;
+  static constexpr int kBlock = 4;  // columns
 
   void scale_columns(int64_t columns, Z* units) const {
     for (int64_t j = 0; j < columns; ++j) {
@@ -71,33 +90,65 @@ struct Unblocked {
     }
   }
 
-  // c -= tau v (v^H c), where v[0] stands for 1.
-  template <int kColumns>
-  static INLINE void reflect_columns(const Z* v, const Z& tau, Z* c, int64_t stride, int64_t size) {
-    Z w[kColumns];
-    Loops::project(v + 1, c + 1, stride, size - 1, w);
-    UNROLL for (int j = 0; j < kColumns; ++j) {
-      w[j] = -tau * (c[j * stride] + w[j]);
-      c[j * stride] = c[j * stride] + w[j];
-    }
-    Loops::add_multiples(v + 1, w, c + 1, stride, size - 1);
+  // The product of the reflectors from `first` up to `end`, or its adjoint.
+  struct Product {
+    const Z* h;
+    int64_t stride;
+    const Z* tau;
+    int64_t first, end;
+    bool adjoint;
+  };
+
+  // Multiplies the columns from `first` up to `end`, at most kBlock, by a product.
+  INLINE void reflect(const Product& product, int64_t first, int64_t end) const {
+    if (product.first == product.end) return;
+    if (end - first == 4) reflect_columns<4>(product, column(first));
+    if (end - first == 3) reflect_columns<3>(product, column(first));
+    if (end - first == 2) reflect_columns<2>(product, column(first));
+    if (end - first == 1) reflect_columns<1>(product, column(first));
   }
 
-  NOINLINE void reflect(const Z* v, const Z tau, Z* c, int64_t size, int64_t columns) const {
-    const int64_t step = stride;
-    for (; columns >= 4; columns -= 4, c += 4 * step) reflect_columns<4>(v, tau, c, step, size);
-    if (columns & 2) reflect_columns<2>(v, tau, c, step, size);
-    if (columns & 1) reflect_columns<1>(v, tau, c + (columns & 2) * step, step, size);
+  // c -= tau v (v^H c) for each reflector in turn, where v's entry on the diagonal stands for 1.
+  template <int kColumns>
+  NOINLINE void reflect_columns(const Product& product, Z* c) const {
+    const auto [h, h_stride, tau, first, end, adjoint] = product;
+    const int64_t ld = stride, m = rows, last = adjoint ? end - 1 : first;
+    int64_t j = adjoint ? first : end - 1;
+    const Z* v = h + j * h_stride;
+    Z w[kColumns], sums[kColumns];
+    Loops::template sweep<false, true>(c, ld, j + 1, m, v, w, v, sums);
+    while (true) {
+      ahead.step();
+      const Z t = adjoint ? -conj(tau[j]) : -tau[j];
+      UNROLL for (int k = 0; k < kColumns; ++k) {
+        w[k] = t * (c[k * ld + j] + sums[k]);
+        c[k * ld + j] = c[k * ld + j] + w[k];
+      }
+      if (j == last) break;
+      const Z* const next = adjoint ? v + h_stride : v - h_stride;
+      Loops::template sweep<true, true>(c, ld, adjoint ? j + 2 : j + 1, m, v, w, next, sums);
+      UNROLL for (int k = 0; k < kColumns; ++k) {  // the row that is in only one of the two tails
+        if (adjoint) {
+          c[k * ld + j + 1] = add_product(c[k * ld + j + 1], v[j + 1], w[k]);
+        } else {
+          sums[k] = add_conj_product(sums[k], next[j], c[k * ld + j]);
+        }
+      }
+      v = next;
+      j += adjoint ? 1 : -1;
+    }
+    Loops::template sweep<true, false>(c, ld, j + 1, m, v, w, v, sums);
   }
 
   // Turns a column into [beta, v's tail] and returns tau.
   static INLINE Z make_reflector(Z* x, int64_t size) {
+    if (size == 1 && !kIsComplex<Z>) return Z(0);
     const X safe = Limits::kSafeSquare, tiny = Limits::kTiny;
     X unit = 1, nontrivial = 1, tail_square;
     // A second round follows if a tail is tiny. Other matrices repeat the first round exactly.
     for (bool rescaled = false;; rescaled = true) {
       Z sum[1];
-      Loops::project(x + 1, x + 1, 0, size - 1, sum);
+      Loops::template sweep<false, true>(x, 0, 1, size, x, sum, x, sum);
       tail_square = real(sum[0]);
       if (rescaled || !any_less(tail_square, safe)) break;
       nontrivial =
