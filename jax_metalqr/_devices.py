@@ -44,8 +44,8 @@ def _cuda_gpu() -> Gpu:
     except RuntimeError:
         # A program is being exported. Its plans are hints, so a smaller GPU runs it too.
         limits = APPLE_LIMITS if family == "apple" else H100_LIMITS
-        return Gpu("NVIDIA H100 (assumed)", family, 132, limits)
-    return Gpu(found.name, family, found.cores, found.limits)
+        return Gpu("NVIDIA H100 (assumed)", family, 132, limits, matrix_units=family == "nvidia")
+    return Gpu(found.name, family, found.cores, found.limits, matrix_units=family == "nvidia")
 
 
 def _cuda_family() -> Literal["nvidia", "apple"]:

@@ -1,28 +1,30 @@
 """Chooses a GPU backend and its kernel parameters."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
-from jax_metalqr import _native
+from jax_metalqr import _chip_plans, _native
+from jax_metalqr._panel_plans import TALLEST, Planner
 from jax_metalqr._plan import Gpu, Plan, Problem
+from jax_metalqr._tables import TABLES, Table
+from jax_metalqr._teams import Parameters
 
 BACKENDS = ("register", "threadgroup", "streaming", "blocked")
 
 _REACH = {
-    "register": "matrices that fit the registers of a SIMD-group, about 32 x 32",
-    "threadgroup": "matrices of up to 4096 rows",
-    "streaming": "matrices of up to 4096 rows",
-    "blocked": "any shape",
-    "apply": "any shape",
+    "register": "matrices that fit the registers of a SIMD-group, such as 32 x 32 float32",
+    "threadgroup": f"matrices of up to {TALLEST} rows",
 }
 
 
 def plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
     """The fastest plan, of `backend` if one is named, or None if no kernel takes the problem."""
-    for name, rule, parameters in _candidates(problem, gpu):
+    table = TABLES[gpu.family]
+    for name, rule, parameters in _candidates(problem, gpu, table):
         if backend not in (None, name):
             continue
-        candidate = Plan(name, gpu.name, rule, gpu.family, parameters)
+        candidate = Plan(name, gpu.name, rule, table.name, parameters())
         program = _native.program(
             name,
             candidate.attribute,
@@ -41,35 +43,29 @@ def plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
 
 def reach(backend: str) -> str:
     """The shapes that a backend takes, in words."""
-    return _REACH[backend]
+    return _REACH.get(backend, "matrices of up to about a million columns")
 
 
-def _candidates(problem: Problem, gpu: Gpu) -> Iterator[tuple[str, str, dict[str, int]]]:
-    m, n = problem.rows, problem.columns
-    slots = (gpu.limits.registers + 1) // 4 * 4 // problem.dtype.itemsize
-    if problem.operation == "factor":
-        width = max(m, n) if problem.mode == "complete" else n
-        for threads in (1, 2, 4, 8, 16, 32, 64, 128, 256):
-            for down in (1, 2, 4, 8, 16, 32):
-                across = threads // down
-                if across and -(-m // down) * (1 + -(-width // across)) <= slots:
-                    grid = {"row_threads": down, "column_threads": across, "stage": min(across, 8)}
-                    yield "register" if threads <= 32 else "threadgroup", "fits on chip", grid
-    down = 8
-    while down * slots // 4 < m and down < 256:
-        down *= 2
-    across = max(128 // down, 1)
-    team = {"row_threads": down, "column_threads": across, "row_slots": -(-m // down)}
-    team |= {"column_slots": 4 if down * slots // 4 >= m else 2, "loops": 2}
-    team["chunk"] = max(across // 2, 1)
-    products = {"block": 64, "down": 2, "across": 2, "row_blocks": 2, "column_blocks": 2}
-    products |= {"depth": 16, "groups": 64, "units": int(gpu.family == "nvidia")}
+def _candidates(
+    problem: Problem, gpu: Gpu, table: Table
+) -> Iterator[tuple[str, str, "functools.partial[Parameters]"]]:
+    """(backend, rule, its parameters), best first."""
+    planner, partial = Planner(problem, gpu, table), functools.partial
     if problem.operation == "apply":
-        yield "apply", "columns fit a team", team if m <= 4096 else products
+        yield "apply", "the only kernel for this", partial(planner.apply)
+    if problem.operation != "factor":
         return
-    if m <= 4096:
-        yield "streaming", "columns fit a team", team | {"span": 1}
-        yield "threadgroup", "columns fit a team", team | {"panel.row_threads": down}
-    leaf = {"row_threads": 32, "column_threads": 8, "row_slots": 8, "column_slots": 2}
-    leaf = {f"panel.{name}": value for name, value in leaf.items()}
-    yield "blocked", "any shape", products | leaf | {"span": 4}
+    for design in _chip_plans.ranked(problem, gpu, table):
+        name = "register" if design.team.threads <= 32 else "threadgroup"
+        yield name, "the matrix fits on chip", partial(design.parameters, table)
+
+    lazy = "threadgroup", "each core has a matrix", partial(planner.factor, lazy=True, whole=True)
+    streaming = "streaming", "whole columns fit a team", partial(planner.factor, whole=True)
+    if not planner.fits(problem.rows, table.tallest_update):
+        yield "blocked", "columns are too tall for a team to update", partial(planner.factor)
+    elif planner.batch >= gpu.cores:
+        yield lazy
+    yield streaming
+    if problem.rows <= TALLEST:
+        yield lazy
+    yield "blocked", "named", partial(planner.factor, blocks=True)

@@ -30,6 +30,7 @@ class Gpu:
     family: Literal["nvidia", "apple"]  # whose plans it gets
     cores: int
     limits: _native.Limits
+    matrix_units: bool = True  # whether products may use them
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 // or to the identity if there is no source. This is the trailing update, the forming of Q, and
 // ormqr. With leaves (place.h) it walks down one level of a TSQR tree: each leaf applies its own
 // reflectors to its rows of the stack in `source`, over zeros.
+// `FromRows` and `ToRows` say which of the two is row-major, and `Scales` is the Scaling.
 //
 // One threadgroup is one team (tile.h) and keeps a block of whole columns in registers, while the
 // reflectors stream past in chunks of `Chunk`. Each chunk is fetched while the one before it is
@@ -83,7 +84,8 @@ INLINE void apply_chunk(THREAD Tile& tile, int top, int count, bool adjoint) {
   }
 }
 
-template <typename Tile, int Chunk, int Skip, typename T>
+template <typename Tile, int Chunk, int Skip, bool FromIdentity, bool FromRows, bool ToRows,
+          int Scales, typename T>
 INLINE void apply(CONSTANT Params& p, Context<T> c) {
   constexpr int kSlots = Tile::kColumnSlots;
   const int blocks = divide_up(p.columns, Tile::kColumns);
@@ -92,10 +94,9 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
   // From the right, where Q's blocks take longest.
   const int left = (blocks - 1 - static_cast<int>(c.group - position * blocks)) * Tile::kColumns;
   const int columns = p.columns - left, stack_top = leaf.index * p.columns;
-  const bool from_identity = p.source.slot == kNowhere;
 
   // A reflector leaves the identity's columns to its left as they are.
-  const int reach = leaf.is_head ? 0 : from_identity ? left + Tile::kColumns : leaf.rows;
+  const int reach = leaf.is_head ? 0 : FromIdentity ? left + Tile::kColumns : leaf.rows;
   const int count = smaller(p.count, reach);
   const Sequence<T> all = {readable(c, p.reflectors, leaf.matrix) + leaf.top,
                            readable(c, p.tau, leaf.matrix) + stack_top,
@@ -109,7 +110,7 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
 
   Tile tile;
   join_team(tile, c.index, c.scratch);
-  if (from_identity) {
+  if constexpr (FromIdentity) {
     UNROLL for (int s = 0; s < kSlots; ++s) {
       const int j = left + column_of(tile, s);
       const Real<T> one = diagonal_sign(p, all.vectors, p.reflectors, j);
@@ -119,11 +120,11 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
     }
   } else {
     const int rows = p.leaves > 1 ? smaller(leaf.rows, p.columns) : p.rows;
-    load<kSlots>(
-        tile, window(readable(c, p.source, leaf.matrix), p.source, stack_top, left, rows, columns));
+    load<kSlots>(tile, window<FromRows>(readable(c, p.source, leaf.matrix), p.source, stack_top,
+                                        left, rows, columns));
   }
   Real<T> undo[kSlots] = {};
-  if (p.scaling != kAsItIs) scale_columns<kSlots>(tile, undo);
+  if constexpr (Scales != kAsItIs) scale_columns<kSlots>(tile, undo);
 
   ROLLED for (int done = 0; done < count; done += Chunk) {
     gpu::scratch_barrier();
@@ -134,13 +135,12 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
     apply_chunk<0, Skip>(tile, p.adjoint ? done : count - done - size, size, p.adjoint != 0);
   }
 
-  if (p.scaling == kScale) {
+  if constexpr (Scales == kScale) {
     store_scales(tile, writable(c, p.scales, leaf.matrix) + left, columns, undo);
-  } else if (p.scaling == kScaleAndUndo) {
-    UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
-      UNROLL for (int s = 0; s < kSlots; ++s) tile.at[i][s] = tile.at[i][s] * undo[s];
-    }
+  } else if constexpr (Scales == kScaleAndUndo) {
+    unscale_columns(tile, undo);
   }
-  store<Tile::kRowSlots, kSlots, false>(tile, window(writable(c, p.target, leaf.matrix), p.target,
-                                                     leaf.top, left, leaf.rows, columns));
+  store<Tile::kRowSlots, kSlots, false>(
+      tile, window<ToRows>(writable(c, p.target, leaf.matrix), p.target, leaf.top, left, leaf.rows,
+                           columns));
 }

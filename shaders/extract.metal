@@ -20,7 +20,11 @@ INLINE void extract(CONSTANT Params& p, Context<T> c) {
   const bool blank = p.portion == kIdentity || (below && p.portion == kUpper);
   Tile tile;
   join_team(tile, c.index, c.scratch);
-  load<kSlots>(tile, window(source, p.source, top, left, blank ? 0 : rows, columns));
+  if (p.source.column_stride == 1) {
+    load<kSlots>(tile, window<true>(source, p.source, top, left, blank ? 0 : rows, columns));
+  } else {
+    load<kSlots>(tile, window<false>(source, p.source, top, left, blank ? 0 : rows, columns));
+  }
   if (p.scaling == kScale) {
     Real<T> undo[kSlots];
     scale_columns<kSlots>(tile, undo);
@@ -49,6 +53,12 @@ INLINE void extract(CONSTANT Params& p, Context<T> c) {
       }
     }
   }
-  store<Tile::kRowSlots, kSlots, false>(
-      tile, window(writable(c, p.target, matrix), p.target, top, left, rows, columns));
+  DEVICE T* target = writable(c, p.target, matrix);
+  if (p.target.column_stride == 1) {
+    store<Tile::kRowSlots, kSlots, false>(tile,
+                                          window<true>(target, p.target, top, left, rows, columns));
+  } else {
+    store<Tile::kRowSlots, kSlots, false>(
+        tile, window<false>(target, p.target, top, left, rows, columns));
+  }
 }

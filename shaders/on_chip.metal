@@ -2,27 +2,24 @@
 //
 // A team (tile.h) owns one matrix; a threadgroup is one team, or `Threads` worth of small ones.
 // Matrices are at most Rows x Columns, and exactly that if `Exact`.
-#include "context.h"
 #include "householder.h"
-#include "tile_io.h"
+#include "place.h"
 
 template <typename Tile, int Threads, int Rows, int Columns, int StageLength, int Form,
           bool Positive, bool Exact, typename T>
 INLINE void on_chip(CONSTANT Params& p, Context<T> c) {
   constexpr int kPivots = smaller(Rows, Columns), kInner = Form == kComplete ? Rows : kPivots;
   constexpr int kSlots = divide_up(Columns, Tile::kColumnThreads);
-  constexpr int kTeams = Threads / Tile::kThreads;
   const int m = Exact ? Rows : p.rows, n = Exact ? Columns : p.columns;
   const int k = smaller(m, n), inner = Form == kComplete ? m : k;
 
-  // A team past the batch's end keeps its SIMD-group company on matrix 0, and writes nothing.
-  const long position = c.group * kTeams + (kTeams == 1 ? 0 : unsigned(c.index) / Tile::kThreads);
-  const bool writes = kTeams == 1 || position < p.batch;
-  const long matrix = writes ? position : 0;
+  const Turn turn = turn_of<Tile, Threads>(p, c);
+  const long matrix = turn.matrix;
+  const bool writes = turn.writes;
 
   Tile tile;
   join_team(tile, c.index, c.scratch);
-  load<kSlots>(tile, row_major(c.input0 + matrix * m * n, m, n));
+  load<kSlots>(tile, dense<true>(c.input0 + matrix * m * n, m, n));
   Real<T> undo[Tile::kColumnSlots];
   scale_columns<kSlots>(tile, undo);
   Kept<T> kept[Tile::kColumnSlots] = {};
@@ -34,12 +31,11 @@ INLINE void on_chip(CONSTANT Params& p, Context<T> c) {
   }
 
   if (writes && Form == kRaw) {
-    store<Tile::kRowSlots, kSlots, false>(
-        tile, View<DEVICE T*>{c.output0 + matrix * m * n, false, m, m, n});
+    store<Tile::kRowSlots, kSlots, false>(tile, dense<false>(c.output0 + matrix * m * n, m, n));
     store_taus(tile, c.output1 + matrix * k, k, kept);
   } else if (writes) {
     store<divide_up(kInner, Tile::kRowThreads), kSlots, true>(
-        tile, row_major(c.output1 + matrix * inner * n, inner, n));
+        tile, dense<true>(c.output1 + matrix * inner * n, inner, n));
   }
   if constexpr (Form == kReduced || Form == kComplete) {
     constexpr int kInnerSlots = divide_up(kInner, Tile::kColumnThreads);
@@ -47,7 +43,7 @@ INLINE void on_chip(CONSTANT Params& p, Context<T> c) {
     form_q<0, StageLength, kPivots, kInnerSlots, Positive>(tile, k, kept);
     if (writes) {
       store<Tile::kRowSlots, kInnerSlots, false>(
-          tile, row_major(c.output0 + matrix * m * inner, m, inner));
+          tile, dense<true>(c.output0 + matrix * m * inner, m, inner));
     }
   }
 }

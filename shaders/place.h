@@ -1,4 +1,4 @@
-// Turns the host's description of an operand into a view.
+// Finds a thread's operands from the host's description of them.
 #pragma once
 
 #include "context.h"
@@ -22,12 +22,11 @@ INLINE const DEVICE T* readable(Context<T> c, CONSTANT Place& place, long matrix
 }
 
 // The `rows` x `columns` of an operand that start at (row, column).
-template <typename Pointer>
-INLINE View<Pointer> window(Pointer matrix, CONSTANT Place& place, int row, int column, int rows,
-                            int columns) {
-  const bool by_rows = place.column_stride == 1;
-  return {matrix + (row * place.row_stride + column * place.column_stride), by_rows,
-          by_rows ? place.row_stride : place.column_stride, rows, columns};
+template <bool RowMajor, typename Pointer>
+INLINE View<RowMajor, Pointer> window(Pointer matrix, CONSTANT Place& place, int row, int column,
+                                      int rows, int columns) {
+  const long pitch = RowMajor ? place.row_stride : place.column_stride;
+  return {matrix + (RowMajor ? row * pitch + column : column * pitch + row), pitch, rows, columns};
 }
 
 // Writes the factors that undo the scaling of the tile's first `count` columns.
@@ -64,4 +63,19 @@ INLINE Real<T> diagonal_sign(CONSTANT Params& p, const DEVICE T* factored, CONST
   if (!p.positive || j >= p.count) return 1;
   const T beta = factored[j * (place.row_stride + place.column_stride)];
   return real_part(beta) < 0 ? -1 : 1;
+}
+
+// The matrix of a thread's team, where `Threads` worth of teams share a threadgroup. A team past
+// the batch's end keeps its SIMD-group company on matrix 0, and writes nothing.
+struct Turn {
+  long matrix;
+  bool writes;
+};
+
+template <typename Tile, int Threads, typename T>
+INLINE Turn turn_of(CONSTANT Params& p, Context<T> c) {
+  constexpr int kTeams = Threads / Tile::kThreads;
+  if (kTeams == 1) return {c.group, true};
+  const long matrix = c.group * kTeams + unsigned(c.index) / Tile::kThreads;
+  return {matrix < p.batch ? matrix : 0, matrix < p.batch};
 }

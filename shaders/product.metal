@@ -141,7 +141,7 @@ INLINE void product(CONSTANT Params& p, Context<T> c) {
       const SHARED T* x = c.scratch + (group_top * A::kSideStride + k * A::kDepthStride);
       const SHARED T* y =
           c.scratch + (A::kSize + group_left * B::kSideStride + k * B::kDepthStride);
-      if constexpr (Units) {
+      if constexpr (Units && gpu::kHasMatrixUnits) {
         gpu::multiply_blocks<A::kSideStride, A::kDepthStride, B::kDepthStride, B::kSideStride>(
             sums, x, y, lane);
       } else {

@@ -53,3 +53,10 @@ INLINE void scale_columns(THREAD Tile& tile, THREAD R (&undo)[Tile::kColumnSlots
     undo[c] = power_of_two<R>(-shift);
   }
 }
+
+template <typename Tile, typename R>
+INLINE void unscale_columns(THREAD Tile& tile, const THREAD R (&undo)[Tile::kColumnSlots]) {
+  UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
+    UNROLL for (int c = 0; c < Tile::kColumnSlots; ++c) tile.at[i][c] = tile.at[i][c] * undo[c];
+  }
+}

@@ -218,7 +218,7 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
   Tile tile;
   join_team(tile, c.index, c.scratch);
   if (kStaged) stage_in<ARun>(job.stage, c.input0 + job.first * kASize, job.count, lane);
-  load<kSlots>(tile, row_major(own_matrix<ARun, kStaged>(job, c.input0), Rows, Columns));
+  load<kSlots>(tile, dense<true>(own_matrix<ARun, kStaged>(job, c.input0), Rows, Columns));
   Real<T> undo[Tile::kColumnSlots];
   scale_columns<kSlots>(tile, undo);
 
@@ -248,7 +248,7 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
     form_q<S, 0>(tile, stash);
     if (writes) {
       store<Rows, kInnerSlots, false>(
-          tile, row_major(own_matrix<QRun, kStaged>(job, c.output0), Rows, S::kInner));
+          tile, dense<true>(own_matrix<QRun, kStaged>(job, c.output0), Rows, S::kInner));
     }
     if (kStaged) stage_out<QRun>(job.stage, c.output0 + job.first * kQSize, job.count, lane);
   }

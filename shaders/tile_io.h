@@ -4,17 +4,16 @@
 #include "tile.h"
 
 // A matrix in device or threadgroup memory.
-template <typename Pointer>
+template <bool RowMajor, typename Pointer>
 struct View {
   Pointer origin;
-  bool row_major;
-  long pitch;  // between rows if `row_major`, else between columns
+  long pitch;  // between rows if `RowMajor`, else between columns
   int rows, columns;
 };
 
-template <typename Pointer>
-INLINE View<Pointer> row_major(Pointer origin, int rows, int columns) {
-  return {origin, true, columns, rows, columns};
+template <bool RowMajor, typename Pointer>
+INLINE View<RowMajor, Pointer> dense(Pointer origin, int rows, int columns) {
+  return {origin, RowMajor ? columns : rows, rows, columns};
 }
 
 // One thread's part of a view. Where a SIMD-group holds too little of a row to fill a 32-byte
@@ -31,7 +30,8 @@ struct Cursor {
 };
 
 template <bool RowMajor, typename Tile, typename Pointer>
-INLINE Cursor<Tile, RowMajor, Pointer> cursor_in(const THREAD Tile& tile, View<Pointer> view) {
+INLINE Cursor<Tile, RowMajor, Pointer> cursor_in(const THREAD Tile& tile,
+                                                 View<RowMajor, Pointer> view) {
   constexpr bool kExchange = Cursor<Tile, RowMajor, Pointer>::kExchange;
   const int r = kExchange ? unsigned(tile.index) / Tile::kColumnThreads : tile.row_thread;
   const int s = kExchange ? unsigned(tile.index) % Tile::kColumnThreads : tile.column_thread;
@@ -71,8 +71,11 @@ INLINE void exchange(const THREAD Tile& tile, Mover mover, THREAD T (&values)[Co
   }
 }
 
-template <int Slots, typename Tile, typename Mover>
-INLINE void load_at(THREAD Tile& tile, Mover cursor) {
+// Entries outside the view, which lies within `Slots` column slots, become zero.
+template <int Slots, typename Tile, bool RowMajor, typename Pointer>
+INLINE void load(THREAD Tile& tile, View<RowMajor, Pointer> view) {
+  using Mover = Cursor<Tile, RowMajor, Pointer>;
+  const Mover cursor = cursor_in(tile, view);
   using T = typename Tile::Scalar;
   UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
     UNROLL for (int c = 0; c < Tile::kColumnSlots; ++c) {
@@ -96,8 +99,12 @@ INLINE void load_at(THREAD Tile& tile, Mover cursor) {
   }
 }
 
-template <int RowSlots, int Slots, bool Upper, typename Tile, typename Mover>
-INLINE void store_at(const THREAD Tile& tile, Mover cursor) {
+// Writes the view, which lies within `RowSlots` x `Slots` slots; with zeros below the diagonal if
+// `Upper`.
+template <int RowSlots, int Slots, bool Upper, typename Tile, bool RowMajor, typename Pointer>
+INLINE void store(const THREAD Tile& tile, View<RowMajor, Pointer> view) {
+  using Mover = Cursor<Tile, RowMajor, Pointer>;
+  const Mover cursor = cursor_in(tile, view);
   using T = typename Tile::Scalar;
   UNROLL for (int first = 0; first < RowSlots * Slots; first += Mover::kRound) {
     T values[Mover::kRound] = {};
@@ -110,26 +117,5 @@ INLINE void store_at(const THREAD Tile& tile, Mover cursor) {
       const int i = (first + e) / Slots, c = (first + e) % Slots;
       if (i < RowSlots && holds(cursor, i, c)) *address(cursor, i, c) = values[e];
     }
-  }
-}
-
-// Entries outside the view, which lies within `Slots` column slots, become zero.
-template <int Slots, typename Tile, typename Pointer>
-INLINE void load(THREAD Tile& tile, View<Pointer> view) {
-  if (view.row_major) {
-    load_at<Slots>(tile, cursor_in<true>(tile, view));
-  } else {
-    load_at<Slots>(tile, cursor_in<false>(tile, view));
-  }
-}
-
-// Writes the view, which lies within `RowSlots` x `Slots` slots; with zeros below the diagonal if
-// `Upper`.
-template <int RowSlots, int Slots, bool Upper, typename Tile, typename Pointer>
-INLINE void store(const THREAD Tile& tile, View<Pointer> view) {
-  if (view.row_major) {
-    store_at<RowSlots, Slots, Upper>(tile, cursor_in<true>(tile, view));
-  } else {
-    store_at<RowSlots, Slots, Upper>(tile, cursor_in<false>(tile, view));
   }
 }

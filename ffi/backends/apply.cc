@@ -1,4 +1,5 @@
-// ormqr. The plan is that of `reflect`.
+// ormqr. The plan is that of `reflect`; or, for narrow.metal, a team within a SIMD-group that holds
+// all of C, and the `threads` of a threadgroup.
 
 #include "ffi/backends/encoders.h"
 #include "ffi/backends/reflect.h"
@@ -13,6 +14,17 @@ std::optional<Program> encode_apply(const Problem& p, const Plan& plan, const Li
   params.count = p.reflectors;
   params.scaling = kScaleAndUndo;
   params.adjoint = p.adjoint;
+  if (const int threads = plan.get("threads")) {
+    const auto team = Team::of(p.dtype, plan);
+    if (!team || team->threads() > 32 || team->rows() < p.rows || team->columns() < p.columns)
+      return {};
+    const auto kernel =
+        make_kernel("narrow", p.dtype, {threads, 0, 0}, limits, team->type(), threads);
+    if (!kernel) return {};
+    const int64_t teams = threads / team->threads();
+    return Program{{{*kernel, params, teams, 1,
+                     2 * flops(p.dtype) * teams * team->rows() * team->columns() * p.reflectors}}};
+  }
   return Steps::record(p.dtype, limits, [&](Steps& steps) { reflect(steps, params, plan); });
 }
 

@@ -1,11 +1,12 @@
-// One dispatch for the whole QR: small.metal if a team is one row of lanes, else on_chip.metal.
+// One dispatch for the whole QR: small.metal if a team is one row of lanes, else on_chip.metal. The
+// plan has a team (team.h), and:
 //
-//   row_threads, column_threads   the team's grid
 //   stage       pivots a stage; divides column_threads
 //   threads     of a threadgroup, where a team is part of a SIMD-group
-//   exact       1 compiles for this shape alone, as small.metal needs; 0 for all that share the
-//   tile staged      1 has small.metal move matrices through scratch registers   the most that a
-//   thread should get
+//   exact       1 compiles for this shape, as small.metal needs; 0 for all that the tile holds
+//   staged      1 has small.metal move matrices through scratch
+//   roomy       registers of tile and vector above which small.metal reads the vector twice
+//   registers   the most that a thread should get
 
 #include "ffi/backends/encoders.h"
 #include "ffi/backends/team.h"
@@ -39,7 +40,7 @@ std::optional<Kernel> tile_kernel(const Problem& p, const Team& team, int64_t th
   const bool exact = plan.get("exact");
   int64_t rows = exact ? p.rows : team.rows();
   if (p.mode == kComplete) rows = std::min(rows, team.columns());
-  const int64_t columns = exact ? p.columns : round_up(p.columns, team.column_threads);
+  const int64_t columns = exact ? p.columns : team.columns();
   const int64_t scratch = team.scratch(team.mailboxes(std::max(forms_q(p) ? stage : 0, 2)));
   return make_kernel("on_chip", p.dtype, {threads, scratch, plan.get("registers")}, limits,
                      team.type(), threads, rows, columns, stage, p.mode, p.positive, exact);
@@ -48,10 +49,10 @@ std::optional<Kernel> tile_kernel(const Problem& p, const Team& team, int64_t th
 }  // namespace
 
 std::optional<Program> encode_on_chip(const Problem& p, const Plan& plan, const Limits& limits) {
-  const auto team =
-      Team::holding(p.dtype, plan.get("row_threads"), plan.get("column_threads"), p.rows, width(p));
+  const auto team = Team::of(p.dtype, plan);
   const int stage = plan.get("stage");
-  if (!team || stage == 0 || team->column_threads % stage != 0) return {};
+  if (!team || team->rows() < p.rows || team->columns() < width(p)) return {};
+  if (stage == 0 || team->column_threads % stage != 0) return {};
   const bool in_simd_group = team->threads() <= 32;
   const int64_t threads = in_simd_group ? plan.get("threads", 32) : team->threads();
   const bool small = in_simd_group && team->row_threads == 1 && plan.get("exact");

@@ -11,6 +11,8 @@ constexpr int64_t kLongestSum = 2048;
 
 Team extracting_team(Dtype dtype) { return {dtype, 8, 16, 4, 4}; }
 
+bool by_rows(const Place& place) { return place.column_stride == 1; }
+
 void require(bool fits) {
   if (!fits) throw Unfit{};
 }
@@ -32,12 +34,6 @@ Place Steps::allocate(int64_t rows, int64_t columns) {
   return place;
 }
 
-std::optional<Team> Steps::team(const Plan& plan) const {
-  const int64_t down = plan.get("row_threads"), across = plan.get("column_threads");
-  return Team::holding(dtype_, down, across, down * plan.get("row_slots"),
-                       across * plan.get("column_slots"));
-}
-
 Team Steps::team_holding(const Plan& plan, int64_t rows, int64_t columns) const {
   const auto found = team(plan);
   require(found && rows <= found->rows() && columns <= found->columns());
@@ -51,7 +47,8 @@ void Steps::panel(const Params& params, const Plan& plan) {
   require(stage > 0 && team.column_threads % stage == 0);
   add("panel", team.type(),
       {team.threads(), team.scratch(team.mailboxes(2)), plan.get("registers")}, params,
-      params.leaves, 2.0 * team.rows() * team.columns() * team.columns(), stage, leaves);
+      params.leaves, 2.0 * team.rows() * team.columns() * team.columns(), stage, leaves,
+      by_rows(params.source), params.scaling);
 }
 
 void Steps::apply(const Params& params, const Plan& plan) {
@@ -62,7 +59,8 @@ void Steps::apply(const Params& params, const Plan& plan) {
       {team.threads(), team.scratch(chunk * team.mailbox()), plan.get("registers")}, params,
       params.leaves * divide_up(params.columns, team.columns()),
       2.0 * team.rows() * team.columns() * params.count, chunk,
-      round_up(divide_up(team.row_slots, loops), team.pack()));
+      round_up(divide_up(team.row_slots, loops), team.pack()), params.source.slot == kNowhere,
+      by_rows(params.source), by_rows(params.target), params.scaling);
 }
 
 Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare) {
@@ -87,7 +85,7 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
   params.leaves = divide_up(params.count, params.leaf_size);
   if (split) params.target = allocate(params.rows, int64_t{params.columns} * params.leaves);
 
-  const bool a_deep = params.reflectors.column_stride == 1, b_deep = params.source.row_stride == 1;
+  const bool a_deep = by_rows(params.reflectors), b_deep = params.source.row_stride == 1;
   const auto slab = [&](int64_t side, bool deep) {
     return deep ? side * (depth + 4) : depth * (side + 8);
   };

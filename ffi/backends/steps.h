@@ -71,8 +71,7 @@ class Steps {
     int64_t used_;
   };
 
-  // The plan's row_threads, column_threads, row_slots and column_slots, if they make a team.
-  std::optional<Team> team(const Plan& plan) const;
+  std::optional<Team> team(const Plan& plan) const { return Team::of(dtype_, plan); }
 
   // These two take the plan's team and `registers`, and then:
   void panel(const Params& params, const Plan& plan);  // stage

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ffi/gpu/program.h"
+#include "ffi/plan.h"
 
 namespace metalqr {
 
@@ -24,17 +25,17 @@ struct Team {
   Dtype dtype;
   int64_t row_threads, column_threads, row_slots, column_slots;
 
-  // The smallest tile of this grid that holds a matrix, or nothing if there is none.
-  static std::optional<Team> holding(Dtype dtype, int64_t row_threads, int64_t column_threads,
-                                     int64_t rows, int64_t columns) {
-    if (!is_power_of_two(row_threads) || std::min({column_threads, rows, columns}) <= 0) return {};
-    const Team team = {dtype, row_threads, column_threads, divide_up(rows, row_threads),
-                       divide_up(columns, column_threads)};
-    const bool is_grid = team.columns_spread()
-                             ? team.threads() % 32 == 0
-                             : is_power_of_two(column_threads) && column_threads <= 32;
+  // The plan's row_threads, column_threads, row_slots and column_slots, if they make a team.
+  static std::optional<Team> of(Dtype dtype, const Plan& plan) {
+    const Team team = {dtype, plan.get("row_threads"), plan.get("column_threads"),
+                       plan.get("row_slots"), plan.get("column_slots")};
+    const bool is_grid =
+        is_power_of_two(team.row_threads) &&
+        (team.columns_spread() ? team.threads() % 32 == 0
+                               : is_power_of_two(team.column_threads) && team.column_threads <= 32);
     // No GPU gives a thread more than 1 KB of registers.
-    if (!is_grid || team.row_slots * team.column_slots > 1024 / info(dtype).bytes) return {};
+    const int64_t slots = team.row_slots * team.column_slots;
+    if (!is_grid || slots == 0 || slots > 1024 / info(dtype).bytes) return {};
     return team;
   }
 

@@ -50,6 +50,8 @@ INLINE void simd_barrier() { __syncwarp(); }
 INLINE void scratch_barrier() { __syncthreads(); }
 INLINE void barrier() { __syncthreads(); }
 
+constexpr bool kHasMatrixUnits = __CUDA_ARCH__ >= 800;
+
 INLINE int block_row(int lane) { return lane >> 2; }
 INLINE int block_column(int lane) { return (lane & 3) * 2; }
 
@@ -82,7 +84,7 @@ INLINE void multiply_tf32(float (&d)[4], const unsigned (&upper)[4], const unsig
 }
 
 // Three TF32 products, added to the sums outside the units, which round towards zero (Ootomo and
-// Yokota, 2022). Needs compute capability 8.0.
+// Yokota, 2022).
 template <int ARow, int ADepth, int BDepth, int BColumn, int I, int J>
 INLINE void multiply_blocks(float (&sums)[I][J][2], const float* a, const float* b, int lane) {
   a += (lane >> 2) * ARow + (lane & 3) * ADepth;

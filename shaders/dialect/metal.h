@@ -54,6 +54,8 @@ INLINE void barrier() {
   metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup | metal::mem_flags::mem_device);
 }
 
+CONSTEXPR bool kHasMatrixUnits = true;
+
 // A SIMD-group holds an 8 x 8 block of sums as two neighbours of one row in each lane.
 INLINE int block_row(int lane) { return (lane >> 2 & 4) + (lane >> 1 & 3); }
 INLINE int block_column(int lane) { return (lane >> 1 & 4) + (lane & 1) * 2; }

@@ -1,0 +1,153 @@
+"""Plans for matrices that fit on chip: every team that holds one, ranked by a model of its time."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from jax_metalqr._plan import Gpu, Problem
+from jax_metalqr._tables import Table
+from jax_metalqr._teams import Parameters, Team, divide_up, power_of_two, round_up
+
+# Above this many multiplications a call lasts long enough to repay a kernel for its exact shape.
+_EXACT_WORK = 1 << 24
+# Stages are unrolled. With more of them, compiling takes seconds and code outgrows its cache.
+_MOST_STAGES = 10
+_SECTOR_BYTES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """One way to run a problem on chip."""
+
+    problem: Problem
+    team: Team
+    stage: int
+    exact: bool
+    staged: bool
+
+    @property
+    def small(self) -> bool:
+        """Whether it runs on small.metal."""
+        return self.exact and self.team.row_threads == 1 and self.team.threads <= 32
+
+    @property
+    def threads(self) -> int:
+        return self.team.threads if self.team.threads > 32 else 32 if self.staged else 64
+
+    def registers(self) -> int:
+        """An estimate of what a thread needs: the tile, a vector, and scalars for each column."""
+        rows, columns = self.team.row_slots, self.team.column_slots
+        scalars = rows * columns + rows + (2 if self.small else 4) * columns + 6
+        return scalars * self.problem.dtype.itemsize // 4 + (16 if self.small else 22)
+
+    def scratch_bytes(self) -> int:
+        """Roughly, of a threadgroup."""
+        m, n = self.problem.rows, self.problem.columns
+        if self.small:
+            scalars = min(m, n) * (m - min(m, n) // 2 + 6) + self.staged * m * n
+        else:
+            scalars = self.team.rows * self.stage * (self.team.threads > 32)
+        return scalars * self.problem.dtype.itemsize * (self.threads // self.team.threads)
+
+    def bound(self, table: Table) -> int | None:
+        """The tightest bound on registers that it gets by with."""
+        most = table.core_registers // round_up(self.threads, 128) // 8 * 8
+        bounds = (min(bound, most) for bound in table.register_bounds)
+        return next((b for b in bounds if self.registers() <= b + table.spare_registers), None)
+
+    def parameters(self, table: Table) -> Parameters:
+        bound = self.bound(table) or 0
+        return self.team.parameters(
+            stage=self.stage,
+            threads=self.threads,
+            exact=int(self.exact),
+            staged=int(self.staged),
+            registers=bound,
+        )
+
+    def counts(self) -> dict[str, float]:
+        """What one SIMD-group does, by the names of `Costs`."""
+        problem, team, size = self.problem, self.team, self.problem.dtype.itemsize
+        m, n = problem.rows, problem.columns
+        k = min(m, n)
+        inner = {"reduced": k, "complete": m}.get(problem.mode, 0)
+        levels, spread = math.log2(team.row_threads), team.threads > 32
+        counts = dict.fromkeys(("multiply", "shuffle", "step", "wait", "wait_per_level"), 0.0)
+        for width, factors in ((n, True), (inner, False)):
+            for first in range(0, k if width else 0, self.stage):
+                steps = min(self.stage, k - first)
+                rows = team.row_slots - first // team.row_threads
+                columns = divide_up(width, team.column_threads) - first // team.column_threads
+                handed = rows / 4 * (1 + factors) if spread or self.small else rows
+                counts["multiply"] += steps * 2 * rows * columns * (size / 4) ** 1.5
+                counts["shuffle"] += steps * (levels * (columns + factors) + handed) * size / 4
+                masked = 0 if self.small else divide_up(self.stage, team.row_threads) / 4
+                finds = factors * (32 / team.threads if spread else 1)
+                counts["step"] += steps * (0.3 + finds * (1 + masked))
+                counts["wait"] += steps * (0.2 + factors)
+                counts["wait_per_level"] += steps * levels * (1 + factors) / 2
+
+        teams, moved = 32 / team.threads, m * n + m * inner + k * n
+        lanes = n if team.column_threads >= n and team.row_threads > 1 else team.column_threads
+        run = _SECTOR_BYTES if self.staged or lanes == n else min(lanes * size, _SECTOR_BYTES)
+        counts["entry"] = team.row_slots * team.column_slots * (1 + self.staged) * size / 4
+        counts["byte"] = teams * moved * size
+        counts["sector"] = teams * moved * size / run
+        return counts
+
+    def residents(self, table: Table) -> float:
+        """SIMD-groups that a core holds at once."""
+        registers = min(self.bound(table) or 255, round_up(self.registers(), 8))
+        groups = min(
+            table.core_registers // 128 // registers * 4 // (self.threads // 32),
+            table.core_scratch_bytes // (self.scratch_bytes() + 1024),
+            32,
+        )
+        return max(groups, 1) * self.threads / 32
+
+    def cycles(self, gpu: Gpu, table: Table) -> float:
+        """A smooth maximum of the time bound by instructions, by latency and by memory."""
+        cost = {name: count * getattr(table.costs, name) for name, count in self.counts().items()}
+        issued = cost["multiply"] + cost["shuffle"] + cost["step"] + cost["entry"]
+        groups = divide_up((self.problem.batch or 1 << 20) * self.team.threads, self.threads)
+        on_core = divide_up(groups, gpu.cores) * self.threads / 32
+        chain = issued * max(self.team.threads / 128, 1) + cost["wait"] + cost["wait_per_level"]
+        latency = chain * max(on_core / self.residents(table), 1)
+        memory = on_core * max(cost["byte"], cost["sector"])
+        return sum(time**3 for time in (on_core * issued / 4, latency, memory)) ** (1 / 3)
+
+
+def designs(problem: Problem, table: Table) -> Iterator[Design]:
+    """All that fit a thread's registers."""
+    m, n = problem.rows, problem.columns
+    exact = (problem.batch or math.inf) * m * n * max(min(m, n), 16) >= _EXACT_WORK
+    if not exact:
+        m, n = _bucket(m), _bucket(n)
+    width = max(m, n) if problem.mode == "complete" else n
+    for down in (1, 2, 4, 8, 16, 32, 64, 128, 256):
+        across = [1 << i for i in range(6) if down << i <= (32 if down <= 32 else 256)]
+        if down <= 32:
+            across += [groups * 32 // down for groups in (2, 3, 4, 6, 8, 12, 16)]
+        for columns in across:
+            team = Team(down, columns, divide_up(m, down), divide_up(width, columns))
+            shortest = max(divide_up(min(m, n), _MOST_STAGES), min(columns, 4))
+            stage = next((s for s in range(shortest, columns + 1) if columns % s == 0), None)
+            # No thread may be idle from the start, except to fill a SIMD-group.
+            if stage is None or down >= 2 * m or (columns >= 2 * width and team.threads > 32):
+                continue
+            design = Design(problem, team, stage, exact, staged=False)
+            if design.bound(table):
+                yield design
+                if design.small:
+                    yield dataclasses.replace(design, staged=True)
+
+
+def ranked(problem: Problem, gpu: Gpu, table: Table) -> list[Design]:
+    """The designs, fastest first."""
+    return sorted(designs(problem, table), key=lambda design: design.cycles(gpu, table))
+
+
+def _bucket(size: int) -> int:
+    """The next of 4, 8, 16, 32, 48, 64, 96, 128, ...: sizes that many small calls share."""
+    whole = max(power_of_two(size), 4)
+    return whole * 3 // 4 if 32 < size <= whole * 3 // 4 else whole

@@ -1,0 +1,60 @@
+"""The measured constants behind the GPU plans. docs/backends.md gives the method."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """The cycles that a core spends on an on-chip kernel, for each of the things it counts."""
+
+    multiply: float = 1.2  # each of these four is issued by one SIMD-group
+    shuffle: float = 3.0
+    step: float = 40.0
+    entry: float = 6.0
+    wait: float = 350.0  # the latency of a step
+    wait_per_level: float = 100.0  # and of each level of a sum across lanes
+    byte: float = 0.064  # of device memory
+    sector: float = 0.5  # an access to one, whole or not
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """What a family of GPUs runs best."""
+
+    name: str
+    tile_registers: int  # of a thread, in a panel or an update
+    # The registers that a core deals out, and the bounds at which one more SIMD-group fits.
+    core_registers: int
+    register_bounds: tuple[int, ...]
+    core_scratch_bytes: int
+    # Registers that an estimate may exceed a bound by. A few spills cost less than a lost group.
+    spare_registers: int
+    tallest_panel: int  # in row threads; TSQR takes over above
+    tallest_update: int  # likewise for matrix products
+    costs: Costs = Costs()
+
+
+TABLES = {
+    "nvidia": Table(
+        name="Hopper",
+        tile_registers=128,
+        core_registers=65536,
+        register_bounds=(64, 80, 96, 128, 168, 255),
+        core_scratch_bytes=227 * 1024,
+        spare_registers=12,
+        tallest_panel=64,
+        tallest_update=32,
+    ),
+    # Timed on Hopper under Apple's limits. A core's registers are those of an M1's largest
+    # threadgroup, 384 threads of 128.
+    "apple": Table(
+        name="Apple (an estimate)",
+        tile_registers=64,
+        core_registers=49152,
+        register_bounds=(128,),
+        core_scratch_bytes=64 * 1024,
+        spare_registers=-4,
+        tallest_panel=64,
+        tallest_update=64,
+    ),
+}
