@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from jax_metalqr import _native
+from jax_metalqr import _devices, _native
 from jax_metalqr._plan import Plan
 
 from .runtime import POISON, Fault, dispatch
 
-APPLE = _native.Limits(scratch_bytes=32 << 10, threads=1024, registers=128)
-NVIDIA = _native.Limits(scratch_bytes=227 << 10, threads=1024, registers=255)
+APPLE, NVIDIA = _devices.APPLE_LIMITS, _devices.H100_LIMITS
 
 
 def _poisoned(shape, dtype):

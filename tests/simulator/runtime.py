@@ -14,6 +14,7 @@ import filelock
 import platformdirs
 
 FOLDER = pathlib.Path(__file__).parent
+INCLUDE = FOLDER / "include"  # holds the stand-in for metal_stdlib
 POISON = 0x7FF8DEAD  # a NaN as a float, and twice over as a double
 
 
@@ -50,7 +51,7 @@ def library():
     built = cache / "libsimulator.so"
     with filelock.FileLock(cache / "lock"):
         if not built.exists():
-            shutil.copytree(FOLDER / "include", cache / "include", dirs_exist_ok=True)
+            shutil.copytree(INCLUDE, cache / "include", dirs_exist_ok=True)
             name = f"-install_name,{built}" if platform.system() == "Darwin" else "-Bsymbolic"
             flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fno-semantic-interposition"]
             macros = [f'-DSIM_COMPILER="{shlex.join(compiler)}"', f"-DSIM_POISON={POISON}"]

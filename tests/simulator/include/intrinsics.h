@@ -12,7 +12,7 @@ namespace sim {
 
 using Bits = unsigned long long;
 
-constexpr int kMostBuffers = 31;
+enum { kMostBuffers = 31 };
 
 enum Space { kDevice, kScratch, kSpaces };  // bit `space` of a barrier's flags orders that space
 
@@ -52,7 +52,9 @@ SIM_COLLECTIVE Bits shuffle(Bits value, int source);
 SIM_COLLECTIVE Bits ballot(bool value);
 SIM_COLLECTIVE Bits uniform(Bits value);  // every lane must pass the same
 SIM_COLLECTIVE Bits multiply(TileProduct<float>* product);
+#ifndef __OPENCL_CPP_VERSION__
 SIM_COLLECTIVE Bits multiply(TileProduct<double>* product);
+#endif
 SIM_COLLECTIVE Bits simdgroup_barrier(int flags);
 SIM_COLLECTIVE Bits threadgroup_barrier(int flags);
 

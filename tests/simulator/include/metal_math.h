@@ -26,7 +26,9 @@ namespace metal {
   SIM_INLINE T min(T x, T y) { return y < x ? y : x; }
 
 SIM_REAL_FUNCTIONS(float, f)
+#ifndef __OPENCL_CPP_VERSION__
 SIM_REAL_FUNCTIONS(double, )
+#endif
 SIM_INTEGER_FUNCTIONS(int)
 SIM_INTEGER_FUNCTIONS(uint)
 SIM_INTEGER_FUNCTIONS(long)

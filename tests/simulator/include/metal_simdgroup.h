@@ -31,8 +31,10 @@ template <>
 struct ShuffledBits<float2> {
   using Type = ulong;
 };
+#ifndef __OPENCL_CPP_VERSION__
 template <>
 struct ShuffledBits<double> : ShuffledBits<float2> {};
+#endif
 
 template <typename T>
 SIM_INLINE T simd_shuffle(T x, ushort lane) {
