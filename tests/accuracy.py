@@ -5,6 +5,8 @@ import numpy as np
 import scipy.linalg
 from arrays import adjoint
 
+from jax_metalqr import _measure
+
 LAPACK_THRESHOLD = 30  # that of LAPACK's own tests
 
 
@@ -62,15 +64,6 @@ def lapack_ratio(a, q, r):
     return max(residual, np.linalg.norm(np.eye(q.shape[1]) - adjoint(q) @ q, 1)) / unit
 
 
-def factors(result, mode):
-    """(Q, R) of one matrix's result. Q is None in mode r, and LAPACK forms it in mode raw."""
-    if mode != "raw":
-        return (None, *result) if mode == "r" else result
-    packed, tau = widened(result[0].T), widened(result[1])
-    (form_q,) = scipy.linalg.get_lapack_funcs(["orgqr"], [packed])
-    return form_q(packed[:, : len(tau)], tau)[0], np.triu(packed[: len(tau)])
-
-
 def _has_lapacks_signs(a, r):
     (packed, tau), _ = scipy.linalg.qr(widened(a), mode="raw")
     diagonal = np.diag(packed).real
@@ -89,7 +82,7 @@ def fault(a, result, case, family=""):
         return "wrong shape or dtype"
     if not all(np.isfinite(x).all() for x in result):
         return "not finite"
-    q, r = factors(result, case.mode)
+    q, r = _measure.factors(result, case.mode)
     if np.tril(r, -1).any() or np.diag(r).imag.any():
         return "R is not triangular with a real diagonal"
     if not (ratio := excess(a, q, r)) <= 1:

@@ -110,7 +110,9 @@ SIGNED = ("normal", "identity", "upper", "LAPACK diagonal", "LAPACK upper", "LAP
 
 # Those that leave room to be scaled by a large factor, up or down.
 UNSCALED = [
-    name for name in FAMILIES if not re.search("huge|tiny|flow|graded columns|rising|nearly upper", name)
+    name
+    for name in FAMILIES
+    if not re.search("huge|tiny|flow|graded columns|rising|nearly upper", name)
 ]
 
 
@@ -129,14 +131,17 @@ def families_within(work, case, seed=0):
 
 @functools.cache
 def breakers():
-    """Batches that other libraries have got wrong, by name."""
+    """Batches that other libraries have got wrong, by their case."""
     rng = np.random.default_rng(0)
+    near_overflow = np.array([[[2e38, 1], [1e38, 2]]], "float32")
+    largest_diagonal = rng.normal(0, 0.1, (1, 100, 100)) + np.finfo(float).max * np.eye(100)
     near_underflow = rng.choice([-1e-36, 1e-36], (1, 6, 4)) * rng.uniform(1, 3, (1, 6, 4))
-    return {
-        "near overflow": np.array([[[2e38, 1], [1e38, 2]]], "float32"),
-        "largest diagonal": rng.normal(0, 0.1, (1, 100, 100)) + np.finfo(float).max * np.eye(100),
-        "near underflow": near_underflow.astype("float32"),
-        "two of ones": np.ones((2, 32, 32), "float32"),
-        "tall ones": np.ones((1, 600, 64), "float32"),
-        "rank one": matrices(Case(300, 200), ["rank one"]),
-    }
+    batches = [
+        near_overflow,
+        largest_diagonal,
+        near_underflow.astype("float32"),
+        matrices(Case(32, 32), ["ones", "ones"]),
+        matrices(Case(600, 64), ["ones"]),
+        matrices(Case(300, 200), ["rank one"]),
+    ]
+    return {Case(*a.shape[1:], a.dtype.name): a for a in batches}

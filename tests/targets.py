@@ -8,6 +8,7 @@ import accuracy
 import cases
 import jax
 import numpy as np
+import pytest
 import simulator
 from cases import Case
 
@@ -18,7 +19,7 @@ from jax_metalqr._plan import Gpu, Problem
 APPLE = Gpu("apple", "apple", 16, simulator.APPLE)
 NVIDIA = Gpu("nvidia", "nvidia", 132, simulator.NVIDIA)
 
-# Ways for a shape to grow: (the largest size that the simulator takes quickly, the shape at a size).
+# Ways for a shape to grow: (the largest size that is quick to simulate, the shape at a size).
 LINES = (
     (200, lambda size: (size, size)),
     (20000, lambda size: (size, 7)),
@@ -76,7 +77,9 @@ class Simulated(Target):
     def qr(self, a, case, order=0):
         plan, _ = self.planned(case)
         form = (case.mode, case.positive)
-        return jax.tree.leaves(simulator.factor(a, plan.backend, plan, self.gpu.limits, *form, order))
+        return jax.tree.leaves(
+            simulator.factor(a, plan.backend, plan, self.gpu.limits, *form, order)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +111,23 @@ class OnDevice(Target):
 
 
 SIMULATED = [Simulated(gpu, name) for gpu in (APPLE, NVIDIA) for name in _gpu_plans.BACKENDS]
-ON_DEVICE = [OnDevice(name) for name in (None, *_routing.backends())]
+ON_DEVICE = [t for t in map(OnDevice, (None, *_routing.backends())) if t.takes(Case(4, 4))]
+
+
+def on_each(places, calls):
+    """Runs a test of (target, case) for each case that a target takes."""
+    pairs = [
+        pytest.param(
+            target,
+            case,
+            id=f"{target}-{case}",
+            marks=[pytest.mark.device] * isinstance(target, OnDevice),
+        )
+        for target in places
+        for case in calls
+        if target.takes(case)
+    ]
+    return pytest.mark.parametrize(("target", "case"), pairs)
 
 
 def _structure(target, case):

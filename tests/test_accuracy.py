@@ -1,7 +1,5 @@
 """Every backend is right on every family of matrices."""
 
-import dataclasses
-
 import accuracy
 import cases
 import numpy as np
@@ -14,19 +12,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jax_metalqr import _gpu_plans
 
-ON_DEVICE = [pytest.param(target, marks=pytest.mark.device) for target in targets.ON_DEVICE]
-# The breakers come first to Apple's plans, which flush subnormals.
-EVERYWHERE = [*(t for t in targets.SIMULATED if t.gpu is targets.APPLE), *ON_DEVICE]
+DEFAULT = targets.OnDevice(None)
+ON_GPU = [target for target in targets.ON_DEVICE if target.backend in _gpu_plans.BACKENDS]
+OTHERS = [target for target in targets.ON_DEVICE if target not in ON_GPU]
+# Apple's plans stand for both GPUs, as they run with subnormals flushed.
+EVERYWHERE = [*(t for t in targets.SIMULATED if t.gpu is targets.APPLE), *targets.ON_DEVICE]
 
 SHAPES = [(1, 1), (1, 9), (9, 1), (3, 3), (16, 16), (33, 31), (20, 70), (130, 130), (700, 50)]
 CASES = [
     Case(*shape, cases.DTYPES[i % 4], *cases.FORMS[i % 7]) for i, shape in enumerate(SHAPES * 2)
 ]
-
-
-def require(target, case):
-    if not target.takes(case):
-        pytest.skip(f"{target} does not take {case}")
 
 
 @pytest.mark.parametrize("target", targets.SIMULATED, ids=str)
@@ -39,51 +34,36 @@ def test_both_sides_of_a_boundary_on_the_simulator(target, boundary):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("backend", _gpu_plans.BACKENDS)
-def test_both_sides_of_a_boundary_on_the_gpu(backend, boundary):
-    target = targets.OnDevice(backend)
-    if target.gpu is None:
-        pytest.skip("there is no GPU")
-    for case in targets.boundary_cases(targets.Simulated(target.gpu, backend), boundary, 4)[1]:
+@pytest.mark.parametrize("target", ON_GPU, ids=str)
+def test_both_sides_of_a_boundary_on_the_gpu(target, boundary):
+    twin = targets.Simulated(target.gpu, target.backend)
+    for case in targets.boundary_cases(twin, boundary, stretch=4)[1]:
         assert not target.faults(case, seed=boundary)
 
 
-@pytest.mark.device
-@pytest.mark.parametrize("case", CASES, ids=str)
-@pytest.mark.parametrize("backend", [None, "cpu", "vendor", "xla"])
-def test_every_family(backend, case):
-    target = targets.OnDevice(backend)
-    require(target, case)
+@targets.on_each(OTHERS, CASES)
+def test_every_family(target, case):
     assert not target.faults(case)
 
 
-@pytest.mark.parametrize("name", cases.breakers())
-@pytest.mark.parametrize("target", EVERYWHERE, ids=str)
-def test_inputs_that_broke_other_libraries(target, name):
-    batch = cases.breakers()[name]
-    if isinstance(target, targets.Simulated) and batch.dtype == np.float64:
-        target = dataclasses.replace(target, gpu=targets.NVIDIA)
-    case = Case(*batch.shape[1:], batch.dtype.name)
-    require(target, case)
+@targets.on_each([*EVERYWHERE, targets.Simulated(targets.NVIDIA, None)], cases.breakers())
+def test_inputs_that_broke_other_libraries(target, case):
+    batch = cases.breakers()[case]
     results = target.qr(batch, case)
     assert not accuracy.faults(batch, results, case)
-    if name == "near overflow":
+    if case == Case(2, 2):
         assert_allclose(results[1][0], [[-2.236068e38, -1.788854], [0, 1.341641]], rtol=1e-6)
 
 
-@pytest.mark.parametrize("target", EVERYWHERE, ids=str)
-def test_steeply_graded_rows_keep_their_diagonal(target):
-    case = Case(6, 4)
-    require(target, case)
+@targets.on_each(EVERYWHERE, [Case(6, 4)])
+def test_steeply_graded_rows_keep_their_diagonal(target, case):
     a = cases.matrices(case, ["normal"]) * np.logspace(0, -40, 6, dtype="float32")[:, None]
     exact = np.linalg.qr(accuracy.widened(a[0]), "r")
     assert_allclose(abs(np.diag(target.qr(a, case)[1][0])), abs(np.diag(exact)), rtol=1e-3)
 
 
-@pytest.mark.parametrize("case", [Case(6, 4), Case(32, 32), Case(150, 70)], ids=str)
-@pytest.mark.parametrize("target", EVERYWHERE, ids=str)
+@targets.on_each(EVERYWHERE, [Case(6, 4), Case(32, 32), Case(150, 70)])
 def test_what_is_not_finite_shows_and_changes_no_other_matrix(target, case):
-    require(target, case)
     clean = cases.matrices(case, ["normal"] * 7)
     a = clean.copy()
     a[1, -1, 0], a[3, 0, -1], a[5, -1, -1] = np.nan, np.inf, -np.inf
@@ -97,16 +77,14 @@ def test_what_is_not_finite_shows_and_changes_no_other_matrix(target, case):
 @pytest.mark.parametrize(
     ("target", "examples"),
     [
-        pytest.param(targets.OnDevice(None), 12, marks=pytest.mark.device),
-        pytest.param(targets.OnDevice("cpu"), 150, marks=pytest.mark.device),
+        # On a GPU, each example compiles kernels.
+        pytest.param(DEFAULT, 8 if DEFAULT.gpu else 150, marks=pytest.mark.device),
         (targets.Simulated(targets.APPLE, None), 10),
         (targets.Simulated(targets.NVIDIA, None), 10),
     ],
     ids=str,
 )
 def test_any_shape_batch_dtype_mode_and_scale(target, examples):
-    require(target, Case(1, 1))
-
     @settings(max_examples=examples, deadline=None, derandomize=True, database=None)
     @given(
         shape=st.tuples(st.integers(1, 90), st.integers(1, 90)),

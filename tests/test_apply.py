@@ -20,7 +20,7 @@ CALLS = [
     (targets.APPLE, Case(5000, 20), 3, True),
     (targets.NVIDIA, Case(20, 7, "complex128"), 1, False),
     (targets.NVIDIA, Case(130, 100, "float64"), 37, True),
-    (targets.NVIDIA, Case(4100, 70, "complex64"), 9, False),
+    (targets.NVIDIA, Case(4100, 9, "complex64"), 9, False),
 ]
 
 

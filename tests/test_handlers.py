@@ -31,23 +31,23 @@ def workspace(*shape):
 VALID = {
     "factor": (
         [f32(2, 6, 4)],
-        [f32(2, 6, 4), f32(2, 4, 4), workspace(2, 0)],
+        [f32(2, 6, 4), f32(2, 4, 4), workspace(2, 16)],
         {"plan": "", "mode": "reduced", "positive": False},
     ),
     "apply": (
         [f32(2, 4, 6), f32(2, 4), f32(2, 6, 3)],
-        [f32(2, 6, 3), workspace(2, 0)],
+        [f32(2, 6, 3), workspace(2, 16)],
         {"plan": "", "adjoint": False},
     ),
     "solve": (
         [f32(2, 4, 4), f32(2, 6, 4)],
-        [f32(2, 6, 4), workspace(2, 0)],
+        [f32(2, 6, 4), workspace(2, 16)],
         {"plan": "", "adjoint": False},
     ),
     "pullback": (
         [f32(2, 6, 4), f32(2, 6, 4), f32(2, 4, 4), f32(2, 6, 4), f32(2, 4, 4)],
-        [f32(2, 6, 4), workspace(2, 0)],
-        {"plan": "", "mode": "reduced"},
+        [f32(2, 6, 4), workspace(2, 16)],
+        {"plan": ""},
     ),
 }
 
@@ -57,10 +57,11 @@ def operation_of(name):
     return last if last in VALID else "factor"
 
 
+DEFAULT = targets.OnDevice(None)
 HANDLERS = [
     name
     for name, platform, _ in _native.registrations()
-    if platform.lower() == targets.OnDevice(None).platform
+    if platform.lower() == DEFAULT.platform and (DEFAULT.gpu or name.startswith("metalqr_cpu"))
 ]
 
 
@@ -108,12 +109,14 @@ def test_a_malformed_call_is_refused(name):
 
 @pytest.mark.device
 @pytest.mark.parametrize("name", [name for name in HANDLERS if operation_of(name) == "factor"])
-def test_any_plan_and_no_workspace_give_a_right_result(name):
+def test_any_plan_and_too_small_a_workspace_give_a_right_result(name):
     a = cases.matrices(CASE, ["normal", "ones"])
     _, results, attributes = VALID["factor"]
     parameters = _gpu_plans.plan(targets.problem_of(CASE, 2), targets.APPLE).parameters
     plans = ["", "\0\N{SNOWMAN}= =", "version=999", f"{VERSION} x=-1", f"{VERSION} x={'9' * 30}"]
-    plans += [" ".join([VERSION, *(f"{key}={size}" for key in parameters)]) for size in (0, 1 << 20)]
+    plans += [
+        " ".join([VERSION, *(f"{key}={size}" for key in parameters)]) for size in (0, 1 << 20)
+    ]
     for plan in plans:
         q, r, _ = call(name, [a], results, attributes | {"plan": plan})
         assert not accuracy.faults(a, [q, r], CASE), plan

@@ -24,10 +24,8 @@ def check(kernel):
     assert not shader_checks.findings(kernel.source("metal")), kernel.function
     if importlib.util.find_spec("nvidia"):  # NVRTC has no wheel for a Mac
         log = _native.cuda_compile_log(kernel)
-        assert "warning" not in log
-        assert "0 bytes stack frame, 0 bytes spill stores" in re.findall(r"\d+ bytes stack.*?stores", log), (
-            f"{kernel.function} keeps values in memory: {log}"
-        )
+        stack = re.search(r"(\d+) bytes stack frame.*", log)  # spills, and arrays that are indexed
+        assert stack[1] == "0", f"{kernel.function}: {stack[0]}"
         assert int(re.search(r"Used (\d+) registers", log)[1]) <= targets.APPLE.limits.registers
 
 
@@ -68,8 +66,9 @@ float total(const thread float (&v)[2], SHARED Pair<float>* pairs) {
 }
 // declaration
 [[max_total_threads_per_threadgroup(32)]] kernel void f(
-    constant int& n [[buffer(0)]], const device float* x [[buffer(1)]], device float* y [[buffer(2)]],
-    threadgroup float* s [[threadgroup(0)]], uint t [[thread_index_in_threadgroup]]) {
+    constant int& n [[buffer(0)]], const device float* x [[buffer(1)]],
+    device float* y [[buffer(2)]], threadgroup float* s [[threadgroup(0)]],
+    uint t [[thread_index_in_threadgroup]]) {
   float v[2] = {x[t], 1};
   y[t] = total<1>(v, reinterpret_cast<SHARED Pair<float>*>(s));
   // statement

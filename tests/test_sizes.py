@@ -12,7 +12,6 @@ from cases import Case
 import jax_metalqr as mq
 
 pytestmark = pytest.mark.device
-every_target = pytest.mark.parametrize("target", targets.ON_DEVICE, ids=str)
 
 
 def check_long_batch(case, count, backend):
@@ -31,11 +30,8 @@ def check_long_batch(case, count, backend):
     assert spread < 1e-3
 
 
-@every_target
-@pytest.mark.parametrize("case", [Case(3, 3), Case(40, 40)], ids=str)
+@targets.on_each(targets.ON_DEVICE, [Case(3, 3), Case(40, 40)])
 def test_more_matrices_than_a_grid_axis_takes(target, case):
-    if not target.takes(case):
-        pytest.skip(f"{target} does not take {case}")
     check_long_batch(case, 70000, target.backend)
 
 
@@ -45,18 +41,15 @@ def test_more_than_2_to_the_31_elements():
     check_long_batch(Case(20, 20), 6_000_000, None)
 
 
-@every_target
-def test_a_tall_matrix_needs_memory_of_its_own_order(target):
-    case = Case(65536, 8)
-    if not target.takes(case):
-        pytest.skip(f"{target} does not take {case}")
+@targets.on_each(targets.ON_DEVICE, [Case(65536, 8)])
+def test_a_tall_matrix_needs_memory_of_its_own_order(target, case):
     a = cases.matrices(case, ["normal"])
     compiled = jax.jit(lambda a: mq.qr(a, backend=target.backend)).lower(a).compile()
     assert compiled.memory_analysis().temp_size_in_bytes <= 8 * a.nbytes
     assert not accuracy.faults(a, jax.device_get(compiled(a)), case)
 
 
-@every_target
+@pytest.mark.parametrize("target", targets.ON_DEVICE, ids=str)
 def test_an_empty_batch_keeps_every_dimension(target):
     q, r = mq.qr(np.zeros((1, 0, 2, 5, 3), "float32"), backend=target.backend)
     assert (q.shape, r.shape) == ((1, 0, 2, 5, 3), (1, 0, 2, 3, 3))

@@ -41,8 +41,23 @@ def _check_as_opencl(source):
         *("-x", "clcpp", "-cl-std=clc++2021", "-target", "spir64", "-cl-no-stdinc"),
         # Structs are copied through the generic address space. `declarators` forbids its use.
         *("-Xclang", "-cl-ext=-all,+__opencl_c_generic_address_space"),
-        *("-fsyntax-only", "-cl-single-precision-constant", "-fdiagnostics-print-source-range-info"),
+        *(
+            "-fsyntax-only",
+            "-cl-single-precision-constant",
+            "-fdiagnostics-print-source-range-info",
+        ),
     )[1]
+
+
+def _with_operands_copied(source, messages):
+    lines, edits = source.split("\n"), set()
+    for found in filter(None, map(MIXED_OPERANDS.match, messages)):
+        numbers = [int(number) - 1 for number in found.groups()]
+        if not lines[numbers[0]].startswith("by_value(", numbers[1]):
+            edits.update(zip(numbers[::2], numbers[1::2], ["by_value(", ")"] * 2, strict=True))
+    for line, column, text in sorted(edits, reverse=True):
+        lines[line] = lines[line][:column] + text + lines[line][column:]
+    return "\n".join(lines)
 
 
 def address_spaces(source):
@@ -52,17 +67,11 @@ def address_spaces(source):
     a `?:`, both operands are copied first; those of different types or address spaces still fail.
     """
     source = "template <typename T> T by_value(T x) { return x; }\n" + source
-    messages = _check_as_opencl(source)
-    edits = set()
-    for found in filter(None, map(MIXED_OPERANDS.match, messages)):
-        numbers = [int(number) - 1 for number in found.groups()]
-        edits.update(zip(numbers[::2], numbers[1::2], ["by_value(", ")"] * 2, strict=True))
-    if edits:
-        lines = source.splitlines()
-        for line, column, text in sorted(edits, reverse=True):
-            lines[line] = lines[line][:column] + text + lines[line][column:]
-        messages = _check_as_opencl("\n".join(lines))
-    return _quoting(source, messages)
+    while True:  # one refusal can hide another
+        messages = _check_as_opencl(source)
+        source, before = _with_operands_copied(source, messages), source
+        if source == before:
+            return _quoting(source, messages)
 
 
 def language(source):

@@ -7,4 +7,15 @@ inputs, reads of unwritten scratch, divergent barriers and collectives, and unwr
 from .programs import APPLE, NVIDIA, apply, factor, run, solve
 from .runtime import INCLUDE, Fault, dispatch, library
 
-__all__ = ["APPLE", "INCLUDE", "NVIDIA", "Fault", "apply", "dispatch", "factor", "library", "run", "solve"]
+__all__ = [
+    "APPLE",
+    "INCLUDE",
+    "NVIDIA",
+    "Fault",
+    "apply",
+    "dispatch",
+    "factor",
+    "library",
+    "run",
+    "solve",
+]
