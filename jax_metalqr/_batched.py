@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
@@ -51,11 +51,16 @@ def define(
     primitive.multiple_results = True
     primitive.def_impl(functools.partial(_compat.apply_primitive, primitive))
     primitive.def_abstract_eval(functools.partial(_result_avals, result_shapes))
-    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive, free_axis)
-    for platform in [None, *_compat.known_platforms(VENDOR_PLATFORMS)]:
-        rule = functools.partial(lowering, platform or "plugin")
-        mlir.register_lowering(primitive, rule, platform)
+    batching.primitive_batchers[primitive] = functools.partial(batch, primitive, free_axis)
+    mlir.register_lowering(primitive, functools.partial(_lower_for_plugin, lowering))
+    for platform in _compat.known_platforms(VENDOR_PLATFORMS):
+        mlir.register_lowering(primitive, functools.partial(lowering, platform), platform)
     return primitive
+
+
+def _lower_for_plugin(lowering: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
+    platform = next(x for x in ctx.module_context.platforms if x not in VENDOR_PLATFORMS)
+    return lowering(platform, ctx, *operands, **params)
 
 
 def lowering_of(function: Callable[..., Sequence[Array]]) -> Callable[..., Sequence[Any]]:
@@ -89,13 +94,14 @@ def align(*operands: Array) -> list[Array]:
     return [x[..., 0] if v else x for x, v in zip(aligned, vectors, strict=True)]
 
 
-def _batch(
+def batch(
     primitive: Primitive,
     free_axis: int | None,
     operands: Sequence[Array],
     axes: Sequence[int | None],
     **params: Any,
 ) -> tuple[Sequence[Array], list[int]]:
+    """The rule for `jax.vmap`: the mapped axis becomes one more batch axis."""
     *shared, last = operands = [
         x if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(operands, axes, strict=True)
@@ -105,10 +111,9 @@ def _batch(
         # Many right sides for one factorization make one wider right side.
         position = last.ndim + free_axis - 1
         last = jnp.moveaxis(last, 0, position)
-        merged = (*last.shape[:position], -1, *last.shape[position + 2 :])
-        (result,) = primitive.bind(*shared, last.reshape(merged), **params)
-        shape = (*last.shape[: position + 2], *result.shape[position + 1 :])
-        return [result.reshape(*result.shape[:position], *shape[position:])], [position]
+        (result,) = primitive.bind(*shared, lax.collapse(last, position, position + 2), **params)
+        before, after = result.shape[:position], result.shape[position + 1 :]
+        return [result.reshape(*before, *last.shape[position : position + 2], *after)], [position]
     if None in axes:
         operands = align(
             *(x[None] if a is None else x for x, a in zip(operands, axes, strict=True))

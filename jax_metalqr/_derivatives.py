@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.interpreters import ad
+from jax.interpreters import ad, batching
 
 from jax_metalqr import _batched, _lowering
 from jax_metalqr import _matrices as mat
@@ -67,6 +67,14 @@ def _transpose_pullback(cotangents: Sequence[Any], *operands: Any, **params: Any
     return [None, None, None, *(t if ad.is_undefined_primal(x) else None for x, t in pairs)]
 
 
+def _batch_tangents(operands: Sequence[Array], axes: Sequence[Any], **params: Any) -> Any:
+    """Many tangents of one factorization, as in `jax.jacfwd`, share its factors without copies."""
+    if any(axis is not None for axis in axes[:-1]):
+        return _batched.batch(tangents_p, None, operands, axes, **params)
+    return jax.vmap(functools.partial(reduced_tangents, **params), tuple(axes))(*operands), (0, 0)
+
+
+batching.primitive_batchers[tangents_p] = _batch_tangents
 ad.primitive_jvps[tangents_p] = _jvp_of(reduced_tangents)
 ad.primitive_jvps[pullback_p] = _jvp_of(_plain_pullback)
 ad.primitive_transposes[tangents_p] = _transpose_tangents
@@ -80,7 +88,9 @@ def _complete_jvp(
     q, r = factor(a, "complete", backend=backend)
     dq1, dr = tangents_p.bind(a, q[..., :n], r[..., :n, :], da, backend=helper)
     dq2 = complement_tangent(q, dq1, helper) if n else mat.pad(da, m, m)
-    dq, dr = jnp.concatenate([dq1, dq2], -1), mat.pad(dr, m, n)
+    # Not a pad, whose transpose jax-metal cannot convert.
+    dr = jnp.concatenate([dr, jnp.zeros_like(r[..., n:, :])], -2)
+    dq = jnp.concatenate([dq1, dq2], -1)
     if positive and n:
         return mat.make_positive(q, r, like=r), mat.make_positive(dq, dr, like=r)
     return (q, r), (dq, dr)

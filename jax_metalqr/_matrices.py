@@ -40,6 +40,8 @@ def identity_like(x: Array) -> Array:
 
 def pad(x: Array, rows: int, columns: int) -> Array:
     """Extends each matrix with zeros to the given size."""
+    if x.shape[-2:] == (rows, columns):
+        return x
     widths = [(0, rows - x.shape[-2], 0), (0, columns - x.shape[-1], 0)]
     return lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 2) + widths)
 

@@ -75,6 +75,26 @@ def test_hessian_through_scan_and_checkpoint():
     assert_same(hessian(mq.qr), hessian(jnp.linalg.qr), 1e-8)
 
 
+def test_jacobians_agree_with_jax():
+    def jacobians(qr):
+        return jax.jit(lambda x: (jax.jacfwd(qr)(x), jax.jacrev(qr)(x)))(normal(2, 4, 3))
+
+    assert_same(jacobians(mq.qr), jacobians(jnp.linalg.qr))
+
+
+@pytest.mark.parametrize("mode", ["reduced", "r"])
+def test_transposing_the_vjp_gives_the_jvp(mode):
+    a, da = normal(4, 3, dtype="complex128"), normal(4, 3, dtype="complex128", seed=1)
+
+    @jax.jit
+    def both(a, da):
+        factors, vjp = jax.vjp(lambda x: mq.qr(x, mode), a)
+        transposed = jax.linear_transpose(vjp, factors)((da,))
+        return transposed, jax.jvp(lambda x: mq.qr(x, mode), (a,), (da,))[1]
+
+    assert_same(*both(a, da))
+
+
 def test_derivative_of_a_program_whose_q_was_eliminated():
     a = normal(5, 3)
     program = jax.make_jaxpr(lambda x: mq.qr(x, "complete").R)(a).jaxpr

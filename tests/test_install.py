@@ -65,13 +65,17 @@ def test_callers_get_our_derivative_and_form_no_unused_q(installed):
     assert 'mode = "r"' in stablehlo(lambda a: jax.scipy.linalg.qr(a, mode="r"), A)
 
 
-def test_pivoting_and_symbolic_matrices_stay_with_jax(installed):
+def test_pivoting_stays_with_jax(installed):
     def pivoted(a):
         return jax.scipy.linalg.qr(a, mode="economic", pivoting=True)[1].sum()
 
     assert "@metalqr" not in stablehlo(jax.value_and_grad(pivoted), A)
-    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n + 3, 3"), "float32")
-    exported = jax.export.export(jax.jit(jnp.linalg.qr), platforms=["cpu"])(symbolic)
+
+
+def test_symbolic_matrices_stay_with_jax(installed):
+    export = pytest.importorskip("jax.export")
+    symbolic = jax.ShapeDtypeStruct(export.symbolic_shape("n + 3, 3"), "float32")
+    exported = export.export(jax.jit(jnp.linalg.qr), platforms=["cpu"])(symbolic)
     assert "@metalqr" not in exported.mlir_module()
 
 

@@ -1,0 +1,97 @@
+"""Which backend a call gets, and why a named one is refused."""
+
+import jax
+import numpy as np
+import pytest
+from arrays import normal, stablehlo
+
+import jax_metalqr as mq
+from jax_metalqr import _gpu_plans, _native
+from jax_metalqr._plan import Gpu, Problem
+from jax_metalqr._routing import route
+
+MAC = Gpu("Apple M5 Pro", "apple", 20, _native.APPLE_LIMITS)
+H100 = Gpu("H100", "nvidia", 132, _native.Limits(227 * 1024, 1024, 255))
+
+
+def problem(batch, m, n, dtype="float32", operation="factor"):
+    return Problem(operation, np.dtype(dtype), batch, m, n, reflectors=min(m, n))
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (problem(4096, 64, 64, "float64"), "Metal has no float64"),
+        (problem(1, 2048, 2048, "complex128"), "Metal has no complex128"),
+        (problem(1, 256, 256), "too small to fill"),
+        (problem(20, 64, 64), "too small to fill"),
+        (problem(10**6, 4, 4), "handing the buffers"),
+    ],
+)
+def test_a_mac_keeps_double_small_and_memory_bound_calls_on_the_cpu(case, reason):
+    plan = route(case, "cpu", MAC, None)
+    assert plan.backend == "cpu"
+    assert reason in plan.rule
+    assert "estimate" in plan.table
+
+
+@pytest.mark.parametrize("shape", [(4096, 64, 64), (None, 64, 64), (1, 512, 512), (1, 8192, 64)])
+def test_a_mac_gives_large_calls_to_the_gpu(shape):
+    plan = route(problem(*shape), "cpu", MAC, None)
+    assert plan.backend in _gpu_plans.BACKENDS
+    assert "named" not in plan.attribute
+
+
+@pytest.mark.parametrize(
+    ("case", "platform", "gpu", "backend"),
+    [
+        (problem(9, 8, 8), "tpu", None, "vendor"),
+        (problem(9, 8, 8), "METAL", None, "xla"),
+        (problem(9, 8, 8, operation="solve"), "METAL", None, "xla"),
+        (problem(9, 8, 8, operation="apply"), "rocm", None, "xla"),
+        (problem(1, 8, 8), "cuda", None, "vendor"),
+        (problem(9, 8, 8), "cuda", None, "xla"),
+        (problem(9, 8, 8, operation="solve"), "cuda", H100, "solve"),
+        (problem(1, 8, 4096, operation="solve"), "cuda", H100, "vendor"),
+        (problem(1, 8, 4096, operation="solve"), "cpu", None, "vendor"),
+        (problem(9, 8, 8, operation="pullback"), "cuda", H100, "pullback"),
+        (problem(9, 99, 99, operation="pullback"), "cuda", H100, "xla"),
+        (problem(9, 99, 99, operation="pullback"), "cpu", MAC, "cpu"),
+    ],
+)
+def test_default_backend(case, platform, gpu, backend):
+    assert route(case, platform, gpu, None).backend == backend
+
+
+def test_a_named_gpu_backend_is_used_however_small_the_call_and_may_not_fall_back():
+    plan = route(problem(1, 4, 4), "cpu", MAC, "streaming")
+    assert plan.backend == "streaming"
+    assert "named=1" in plan.attribute.split()
+
+
+@pytest.mark.parametrize(
+    ("case", "platform", "gpu", "backend", "message"),
+    [
+        (problem(1, 4, 4), "cpu", None, "register", "needs an NVIDIA or Apple GPU.*backend='cpu'"),
+        (problem(1, 4, 4, "float64"), "cpu", MAC, "register", "Metal has no float64"),
+        (problem(1, 900, 900), "cuda", H100, "register", "it takes .* not 900 x 900 float32"),
+        (problem(1, 4, 4), "cuda", H100, "cpu", "on platform cuda"),
+        (problem(1, 4, 4), "METAL", None, "vendor", "no QR of its own.*backend='xla'"),
+    ],
+)
+def test_refusals_say_why_and_what_would_work(case, platform, gpu, backend, message):
+    with pytest.raises(ValueError, match=f"backend='{backend}' cannot serve.*{message}"):
+        route(case, platform, gpu, backend)
+
+
+def test_a_refusal_reaches_the_caller_before_anything_runs():
+    with pytest.raises(ValueError, match="on platform METAL"):
+        stablehlo(lambda a: mq.qr(a, backend="cpu"), normal(3, 3), platform="METAL")
+
+
+def test_cuda_gets_the_workspace_of_its_plan():
+    shape = (3, 3000, 200)
+    size = route(problem(*shape), "cuda", mq._devices.gpu("cuda"), None).workspace_bytes_per_matrix
+    text = stablehlo(mq.qr, jax.ShapeDtypeStruct(shape, "float32"), platform="cuda")
+    assert size > 0
+    assert f"tensor<3x{size}xui8>" in text
