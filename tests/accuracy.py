@@ -14,52 +14,11 @@ def widened(x):
     return np.asarray(x, np.result_type(x, np.float64))
 
 
-def floor(a):
-    """The error that is allowed whatever LAPACK's is."""
-    return (16 + 2 * min(max(a.shape), 4096) ** 0.5) * float(np.finfo(a.dtype).eps)
-
-
-def _in_range(a, r, axis):
-    """Both scaled exactly, so that the largest entries of `a` along `axis` are near 1."""
-    a, r = widened(a), widened(r)
-    largest = np.maximum(abs(a.real), abs(a.imag)).max(axis)
-    scale = np.ldexp(1.0, 1 - np.frexp(np.where(largest > 0, largest, 1))[1].clip(-1000))
-    return a * scale, r * scale
-
-
-def errors(a, q, r):
-    """The worst column's relative residual, and the largest entry of Q^H Q - I.
-
-    Without Q, the worst entry of R^H R - A^H A, over twice the norms of its two columns.
-    """
-    a, r = _in_range(a, r, axis=0)
-    norms = np.linalg.norm(a, axis=0).clip(1)
-    if q is None:
-        return np.array([abs((adjoint(r) @ r - adjoint(a) @ a) / np.outer(2 * norms, norms)).max()])
-    q = widened(q)
-    residual = np.linalg.norm(a - q @ r, axis=0) / norms
-    return np.array([residual.max(), abs(adjoint(q) @ q - np.eye(q.shape[1])).max()])
-
-
-def lapack_errors(a, with_q=True):
-    with np.errstate(all="ignore"):
-        q, r = scipy.linalg.qr(a, mode="economic")
-        return errors(a, q if with_q else None, r)
-
-
-def excess(a, q, r):
-    """The error over its limit: the floor, or eight times LAPACK's error if that is larger."""
-    ours = errors(a, q, r)
-    if ours.max() <= floor(a):
-        return ours.max() / floor(a)
-    theirs = np.nan_to_num(lapack_errors(a, q is not None), posinf=0)
-    return (ours / np.maximum(floor(a), 8 * theirs)).max()
-
-
 def lapack_ratio(a, q, r):
     """The larger of xQRT01's ratios, |R - Q^H A| / (m |A| u) and |I - Q^H Q| / (m u)."""
     unit = len(a) * float(np.finfo(a.dtype).eps) / 2
-    (a, r), q = _in_range(a, r, axis=None), widened(q)
+    scale = float(abs(a).max()) or 1
+    a, r = widened(a) / scale, r / scale
     residual = np.linalg.norm(r - adjoint(q) @ a, 1) / (np.linalg.norm(a, 1) or 1)
     return max(residual, np.linalg.norm(np.eye(q.shape[1]) - adjoint(q) @ q, 1)) / unit
 
@@ -85,7 +44,7 @@ def fault(a, result, case, family=""):
     q, r = _measure.factors(result, case.mode)
     if np.tril(r, -1).any() or np.diag(r).imag.any():
         return "R is not triangular with a real diagonal"
-    if not (ratio := excess(a, q, r)) <= 1:
+    if not (ratio := _measure.error_over_limit(a, result, case.mode)) <= 1:
         return f"the error is {ratio:.3g} times the limit"
     if q is not None and not (ratio := lapack_ratio(a, q, r)) < LAPACK_THRESHOLD:
         return f"LAPACK's test ratio is {ratio:.3g}"

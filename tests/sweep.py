@@ -15,6 +15,8 @@ from tqdm import tqdm
 
 from jax_metalqr import _measure
 
+BATCH_WORK = 1e7  # the most multiplications for a batch of more than one matrix
+
 
 def random_case(rng, longest):
     """Sides spread evenly over their logarithm, with squares and near-squares favoured."""
@@ -30,9 +32,10 @@ def calls(places, longest, seed):
     rng = np.random.default_rng(seed)
     while True:
         target, case = places[rng.integers(len(places))], random_case(rng, longest)
-        # Checking R^H R takes columns^2 entries.
-        if case.work <= target.work and case.columns <= 2048 and target.takes(case):
-            count = rng.integers(1, min(40, target.work // case.work) + 1)
+        # A check of mode r forms R^H R, and one of mode complete Q^H Q.
+        checking = {"r": case.columns**2, "complete": case.rows**2}.get(case.mode, 0) * case.rows
+        if max(case.work, checking) <= target.work and target.takes(case):
+            count = int(np.clip(BATCH_WORK / case.work, 1, 41) ** rng.random())
             names = rng.choice(list(cases.FAMILIES), count).tolist()
             yield target, case, names, int(rng.integers(1 << 30))
 

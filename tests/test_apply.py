@@ -41,4 +41,4 @@ def test_each_column_is_accurate_at_any_scale(gpu, case, columns, transposed):
         factor = (tau.conj() if transposed else tau)[:, j, None, None]
         exact -= factor * vectors[:, j] @ (adjoint(vectors[:, j]) @ exact)
     error = np.linalg.norm(ours - exact, axis=1) / np.linalg.norm(exact, axis=1)
-    assert error.max() <= accuracy.floor(a[0])
+    assert error.max() <= (16 + 2 * min(case.rows, 4096) ** 0.5) * np.finfo(a.dtype).eps
