@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from jax_metalqr._plan import Gpu, Problem
@@ -38,7 +39,9 @@ class Design:
         """An estimate of what a thread needs: the tile, a vector, and scalars for each column."""
         rows, columns = self.team.row_slots, self.team.column_slots
         scalars = rows * columns + rows + (2 if self.small else 4) * columns + 6
-        return scalars * self.problem.dtype.itemsize // 4 + (16 if self.small else 22)
+        return scalars * self.problem.dtype.itemsize // 4 + (
+            36 if self.staged else 16 if self.small else 22
+        )
 
     def scratch_bytes(self) -> int:
         """Roughly, of a threadgroup."""
@@ -63,37 +66,54 @@ class Design:
             exact=int(self.exact),
             staged=int(self.staged),
             registers=bound,
+            ahead=table.prefetch_kilobytes,
         )
 
     def counts(self) -> dict[str, float]:
         """What one SIMD-group does, by the names of `Costs`."""
-        problem, team, size = self.problem, self.team, self.problem.dtype.itemsize
+        problem, team, words = self.problem, self.team, self.problem.dtype.itemsize / 4
         m, n = problem.rows, problem.columns
         k = min(m, n)
         inner = {"reduced": k, "complete": m}.get(problem.mode, 0)
         levels, spread = math.log2(team.row_threads), team.threads > 32
-        counts = dict.fromkeys(("multiply", "shuffle", "step", "wait", "wait_per_level"), 0.0)
+        products = words * (2 if problem.dtype.kind == "c" else 1)
+        counts: dict[str, float] = defaultdict(float)
         for width, factors in ((n, True), (inner, False)):
             for first in range(0, k if width else 0, self.stage):
                 steps = min(self.stage, k - first)
                 rows = team.row_slots - first // team.row_threads
                 columns = divide_up(width, team.column_threads) - first // team.column_threads
-                handed = rows / 4 * (1 + factors) if spread or self.small else rows
-                counts["multiply"] += steps * 2 * rows * columns * (size / 4) ** 1.5
-                counts["shuffle"] += steps * (levels * (columns + factors) + handed) * size / 4
-                masked = 0 if self.small else divide_up(self.stage, team.row_threads) / 4
-                finds = factors * (32 / team.threads if spread else 1)
-                counts["step"] += steps * (0.3 + finds * (1 + masked))
-                counts["wait"] += steps * (0.2 + factors)
-                counts["wait_per_level"] += steps * levels * (1 + factors) / 2
+                counts["multiply"] += steps * 2 * rows * columns * products
+                counts["shuffle"] += steps * levels * (columns + factors) * words
+                if spread or self.small:
+                    counts["posted"] += steps * rows * words
+                else:
+                    counts["handed"] += steps * rows * words * (team.column_threads > 1)
+                if self.small:
+                    counts["small_step"] += steps * factors * words
+                else:
+                    counts["step"] += steps * factors * words
+                    counts["masked"] += (
+                        steps * divide_up(self.stage, team.row_threads) / max(team.threads / 32, 1)
+                    )
+                counts["wait"] += steps * factors
+                counts["wait_per_level"] += steps * levels
+                counts["wait_per_barrier"] += (
+                    steps * spread * (factors + 2 * (team.row_threads > 32))
+                )
 
-        teams, moved = 32 / team.threads, m * n + m * inner + k * n
-        lanes = n if team.column_threads >= n and team.row_threads > 1 else team.column_threads
-        run = _SECTOR_BYTES if self.staged or lanes == n else min(lanes * size, _SECTOR_BYTES)
-        counts["entry"] = team.row_slots * team.column_slots * (1 + self.staged) * size / 4
-        counts["byte"] = teams * moved * size
-        counts["sector"] = teams * moved * size / run
+        moved = (m * n + m * inner + k * n) * problem.dtype.itemsize * 32 / team.threads
+        counts["staged" if self.staged else "entry"] = team.row_slots * team.column_slots * words
+        counts["byte"] = moved
+        counts["sector"] = 0 if self.staged else moved / self.run_bytes
         return counts
+
+    @property
+    def run_bytes(self) -> int:
+        """How much of a memory sector a direct access uses."""
+        team, n = self.team, self.problem.columns
+        run = n * team.row_threads if team.column_threads >= n else team.column_threads
+        return min(run * self.problem.dtype.itemsize, _SECTOR_BYTES)
 
     def residents(self, table: Table) -> float:
         """SIMD-groups that a core holds at once."""
@@ -106,15 +126,15 @@ class Design:
         return max(groups, 1) * self.threads / 32
 
     def cycles(self, gpu: Gpu, table: Table) -> float:
-        """A smooth maximum of the time bound by instructions, by latency and by memory."""
+        """Issuing instructions, moving memory, and each round of residents' chain of steps."""
         cost = {name: count * getattr(table.costs, name) for name, count in self.counts().items()}
-        issued = cost["multiply"] + cost["shuffle"] + cost["step"] + cost["entry"]
+        waiting = sum(cycles for name, cycles in cost.items() if name.startswith("wait"))
+        issued = sum(cost.values()) - waiting - cost["byte"] - cost["sector"]
         groups = divide_up((self.problem.batch or 1 << 20) * self.team.threads, self.threads)
         on_core = divide_up(groups, gpu.cores) * self.threads / 32
-        chain = issued * max(self.team.threads / 128, 1) + cost["wait"] + cost["wait_per_level"]
+        chain = issued * max(self.team.threads / 128, table.costs.alone) + waiting
         latency = chain * max(on_core / self.residents(table), 1)
-        memory = on_core * max(cost["byte"], cost["sector"])
-        return sum(time**3 for time in (on_core * issued / 4, latency, memory)) ** (1 / 3)
+        return on_core * (issued / 4 + cost["byte"] + cost["sector"]) + latency
 
 
 def designs(problem: Problem, table: Table) -> Iterator[Design]:
@@ -136,10 +156,11 @@ def designs(problem: Problem, table: Table) -> Iterator[Design]:
             if stage is None or down >= 2 * m or (columns >= 2 * width and team.threads > 32):
                 continue
             design = Design(problem, team, stage, exact, staged=False)
-            if design.bound(table):
-                yield design
-                if design.small:
-                    yield dataclasses.replace(design, staged=True)
+            options = [design]
+            if design.small:  # whose rows of R leave one by one, so each must fill its sectors
+                options = options[: design.run_bytes == _SECTOR_BYTES]
+                options.append(dataclasses.replace(design, staged=True))
+            yield from (option for option in options if option.bound(table))
 
 
 def ranked(problem: Problem, gpu: Gpu, table: Table) -> list[Design]:

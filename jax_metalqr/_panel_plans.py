@@ -73,25 +73,34 @@ class Planner:
     def products(self, block: int = _BLOCK) -> Parameters:
         """For updates by compact WY blocks."""
         units = self.gpu.matrix_units and self.problem.dtype.name == "float32"
-        side = 4 if units else 2
-        shape = {"down": 2, "across": 2, "row_blocks": side, "column_blocks": side, "depth": 16}
-        if not units and self.problem.dtype.itemsize == 4:
-            shape["row_blocks"] = 4
+        row_blocks, column_blocks = {4: (4, 4 if units else 2), 8: (2, 2), 16: (2, 1)}[
+            self.problem.dtype.itemsize
+        ]
+        shape = {
+            "down": 2,
+            "across": 2,
+            "depth": 16,
+            "row_blocks": row_blocks,
+            "column_blocks": column_blocks,
+        }
         groups = divide_up(3 * self.gpu.cores, self.batch)
-        short = scoped("short", {"row_blocks": 2, "column_blocks": 2})
+        short = scoped("short", {"row_blocks": 2, "column_blocks": min(column_blocks, 2)})
         return shape | short | {"block": block, "groups": groups, "units": int(units)}
 
     def tree(self, height: int, width: int) -> Parameters:
         """TSQR of panels this wide. Where leaves cannot fill the GPU, small ones end sooner."""
-        across = max(power_of_two(width) // _SLOTS, 1)
-        crowded = self.batch * height >= self.gpu.cores * _THREADS * self.depth // across
-        depth = self.depth if crowded else max(self.depth // 2, 8)
-        down = min(max(128 // across, power_of_two(8 * width) // depth), 32, _THREADS // across)
-        leaf = Team(down, across, depth, min(_SLOTS, power_of_two(width)))
-        # The root holds the head and the triangles of sixteen leaves, if a core can.
-        root_down = min(_THREADS // across, 32)
-        root_rows = min(divide_up(17 * leaf.columns, root_down), self.depth)
-        root = dataclasses.replace(leaf, row_threads=root_down, row_slots=max(root_rows, 4))
+        across, slots = max(width // _SLOTS, 1), min(width, _SLOTS)
+        most = min(_THREADS // across, 32)  # row threads
+        # The root is a whole core's, and holds the head and the triangles of up to 16 leaves.
+        root = Team(most, across, min(max(divide_up(17 * width, most), 4), self.depth), slots)
+        leaf = Team(
+            min(max(128 // across, 8 * width // self.depth), most), across, self.depth, slots
+        )
+        crowded = self.batch * height >= self.gpu.cores * leaf.rows
+        if not crowded:
+            rows = max(power_of_two(divide_up(height, root.rows // width - 1)), 8 * width)
+            down = min(power_of_two(divide_up(rows, 16)), most)
+            leaf = Team(down, across, min(rows // down, self.depth), slots)
         narrow = Team(32, 4, divide_up(leaf.rows, 32), 1)
         down_team = self.applying(leaf if crowded else narrow)
         root_q = self.applying(Team(32, 4, divide_up(root.rows, 32), 1))

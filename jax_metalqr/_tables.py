@@ -7,14 +7,21 @@ import dataclasses
 class Costs:
     """The cycles that a core spends on an on-chip kernel, for each of the things it counts."""
 
-    multiply: float = 1.2  # each of these four is issued by one SIMD-group
-    shuffle: float = 3.0
-    step: float = 40.0
-    entry: float = 6.0
-    wait: float = 350.0  # the latency of a step
-    wait_per_level: float = 100.0  # and of each level of a sum across lanes
-    byte: float = 0.064  # of device memory
-    sector: float = 0.5  # an access to one, whole or not
+    multiply: float = 0.419
+    shuffle: float = 1.67
+    posted: float = 0.949
+    handed: float = 0.934
+    step: float = 18.2
+    small_step: float = 13.1
+    masked: float = 6.67
+    entry: float = 14.2
+    staged: float = 25.2
+    wait: float = 51.9
+    wait_per_level: float = 26.0
+    wait_per_barrier: float = 149.0
+    byte: float = 0.0315
+    sector: float = 0.256
+    alone: float = 2.68
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Table:
     spare_registers: int
     tallest_panel: int  # in row threads; TSQR takes over above
     tallest_update: int  # likewise for matrix products
+    prefetch_kilobytes: int = 2048  # how far ahead small.metal asks for its input
     costs: Costs = Costs()
 
 
@@ -39,7 +47,7 @@ TABLES = {
         name="Hopper",
         tile_registers=128,
         core_registers=65536,
-        register_bounds=(64, 80, 96, 128, 168, 255),
+        register_bounds=(80, 96, 128, 168, 255),
         core_scratch_bytes=227 * 1024,
         spare_registers=12,
         tallest_panel=64,

@@ -4,7 +4,7 @@
 //
 // A threadgroup owns one tile of one target: Down x Across SIMD-groups, each I x J blocks of 8 x 8.
 // Slabs of A and B, `Depth` terms deep, pass through scratch. Each is fetched while the one before
-// it is multiplied; of the two barriers, one frees scratch and one delivers.
+// it is multiplied; two places alternate, so the one barrier both delivers and frees.
 #include "place.h"
 
 // `Side` rows of A or columns of B, laid out in scratch as in memory: `Deep` if terms are adjacent.
@@ -53,15 +53,22 @@ INLINE void multiply_plainly(THREAD T (&sums)[I][J][2], const SHARED T* a, const
                              int lane) {
   a += gpu::block_row(lane) * ARow;
   b += gpu::block_column(lane) * BColumn;
-  UNROLL for (int j = 0; j < 2 * J; ++j) {
-    UNROLL for (int i = 0; i < I; ++i) {
-      T sum = scalar<T>(0);
-      UNROLL for (int k = 0; k < 16; ++k) {
-        const T x = a[8 * i * ARow + k * ADepth], y = b[k * BDepth + (j / 2 * 8 + j % 2) * BColumn];
-        sum = multiply_add(x, y, sum);
+  constexpr int kWidth = 16 / sizeof(T);  // adjacent terms are loaded together
+  T parts[I][2 * J] = {};
+  UNROLL for (int first = 0; first < 16; first += kWidth) {
+    UNROLL for (int j = 0; j < 2 * J; ++j) {
+      UNROLL for (int k = first; k < first + kWidth; ++k) {
+        const T y = b[k * BDepth + (j / 2 * 8 + j % 2) * BColumn];
+        UNROLL for (int i = 0; i < I; ++i) {
+          const T x = a[8 * i * ARow + k * ADepth];
+          parts[i][j] = multiply_add(x, y, parts[i][j]);
+        }
       }
-      sums[i][j / 2][j % 2] = sums[i][j / 2][j % 2] + sum;
     }
+  }
+  UNROLL for (int i = 0; i < I; ++i) {
+    UNROLL for (int j = 0; j < 2 * J; ++j) sums[i][j / 2][j % 2] =
+        sums[i][j / 2][j % 2] + parts[i][j];
   }
 }
 
@@ -131,16 +138,15 @@ INLINE void product(CONSTANT Params& p, Context<T> c) {
   fetch(b_slab, c.index, b, b_pitch, p.columns - left, terms);
   if (p.subtract) transfer<false>(sums, target, sign);
   ROLLED for (int done = Depth; done < terms + Depth; done += Depth) {
-    gpu::scratch_barrier();
-    deliver(a_slab, c.index, c.scratch, p.adjoint != 0);
-    deliver(b_slab, c.index, c.scratch + A::kSize, false);
+    SHARED T* slabs = c.scratch + (done / Depth & 1) * (A::kSize + B::kSize);
+    deliver(a_slab, c.index, slabs, p.adjoint != 0);
+    deliver(b_slab, c.index, slabs + A::kSize, false);
     gpu::scratch_barrier();
     fetch(a_slab, c.index, a + done * a_step, a_pitch, p.rows - top, terms - done);
     fetch(b_slab, c.index, b + done * b_step, b_pitch, p.columns - left, terms - done);
     UNROLL for (int k = 0; k < Depth; k += 16) {
-      const SHARED T* x = c.scratch + (group_top * A::kSideStride + k * A::kDepthStride);
-      const SHARED T* y =
-          c.scratch + (A::kSize + group_left * B::kSideStride + k * B::kDepthStride);
+      const SHARED T* x = slabs + (group_top * A::kSideStride + k * A::kDepthStride);
+      const SHARED T* y = slabs + (A::kSize + group_left * B::kSideStride + k * B::kDepthStride);
       if constexpr (Units && gpu::kHasMatrixUnits) {
         gpu::multiply_blocks<A::kSideStride, A::kDepthStride, B::kDepthStride, B::kSideStride>(
             sums, x, y, lane);

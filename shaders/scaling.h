@@ -26,11 +26,10 @@ INLINE R power_of_two(int exponent) {
   return gpu::bit_cast<R>(static_cast<typename F::Bits>(exponent + F::kBias) << F::kFraction);
 }
 
-// Of a number that is not negative.
 template <typename R>
 INLINE int exponent_of(R x) {
   using F = Format<sizeof(R)>;
-  return static_cast<int>(gpu::bit_cast<typename F::Bits>(x) >> F::kFraction) - F::kBias;
+  return static_cast<int>(gpu::bit_cast<typename F::Bits>(gpu::fabs(x)) >> F::kFraction) - F::kBias;
 }
 
 // Scales each of the first `Slots` columns of each thread, and gives the factors that undo it.

@@ -215,6 +215,15 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
   SHARED Pack<T>* stash =
       reinterpret_cast<SHARED Pack<T>*>(c.scratch + kTeams * Staging) + team * Stash;
 
+  // A thread has few loads in flight, so it helps if they find the cache `count` matrices ahead.
+  if (p.count > 0 && job.first + p.count + kNeighbours <= p.batch) {
+    constexpr int kLine = 128 / sizeof(T);
+    UNROLL for (int e = 0; e < kNeighbours * kASize; e += 32 * kLine) {
+      if (e + lane * kLine < kNeighbours * kASize)
+        gpu::prefetch(c.input0 + ((job.first + p.count) * kASize + e + lane * kLine));
+    }
+  }
+
   Tile tile;
   join_team(tile, c.index, c.scratch);
   if (kStaged) stage_in<ARun>(job.stage, c.input0 + job.first * kASize, job.count, lane);

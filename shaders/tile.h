@@ -92,10 +92,14 @@ INLINE void reduce_over_rows(THREAD Tile& tile, THREAD T (&values)[Count]) {
     UNROLL for (int c = First; c < End; ++c) own.at[c] = values[c];
     if (tile.index % 32 < Tile::kColumnThreads) set[tile.index / 32 * Tile::kColumnThreads] = own;
     gpu::scratch_barrier();
-    UNROLL for (int group = 0; group < Tile::kThreads / 32; ++group) {
-      const Partials other = set[group * Tile::kColumnThreads];
-      UNROLL for (int c = First; c < End; ++c) {
-        values[c] = group == 0 ? other.at[c] : combine<Kind>(values[c], other.at[c]);
+    UNROLL for (int c = First; c < End; ++c) values[c] = -scalar<T>(0);
+    // A few at a time, so that loads that wait do not crowd the tile out of the registers.
+    constexpr int kGroups = Tile::kThreads / 32;
+    constexpr int kAtOnce = smaller(kGroups, (End - First) * sizeof(T) > 8 ? 4 : 8);
+    ROLLED for (int first = 0; first < kGroups; first += kAtOnce) {
+      UNROLL for (int group = 0; group < kAtOnce; ++group) {
+        const Partials other = set[(first + group) * Tile::kColumnThreads];
+        UNROLL for (int c = First; c < End; ++c) values[c] = combine<Kind>(values[c], other.at[c]);
       }
     }
   }

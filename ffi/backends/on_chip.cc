@@ -6,6 +6,7 @@
 //   exact       1 compiles for this shape, as small.metal needs; 0 for all that the tile holds
 //   staged      1 has small.metal move matrices through scratch
 //   roomy       registers of tile and vector above which small.metal reads the vector twice
+//   ahead       kilobytes by which small.metal prefetches its input
 //   registers   the most that a thread should get
 
 #include "ffi/backends/encoders.h"
@@ -62,6 +63,7 @@ std::optional<Program> encode_on_chip(const Problem& p, const Plan& plan, const 
   Dispatch dispatch = {*kernel, {}};
   dispatch.params.rows = p.rows;
   dispatch.params.columns = p.columns;
+  dispatch.params.count = plan.get("ahead") * 1024 / (p.rows * p.columns * info(p.dtype).bytes);
   dispatch.matrices_per_group = threads / team->threads();
   dispatch.flops_per_group = 4 * flops(p.dtype) * threads * team->row_slots * team->column_slots *
                              std::min(p.rows, p.columns);

@@ -91,7 +91,7 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
   };
   const std::string scalar(info(dtype_).shader_name);
   add("product", scalar,
-      {threads, slab(rows, a_deep) + slab(columns, b_deep), plan.get("registers")}, params,
+      {threads, 2 * (slab(rows, a_deep) + slab(columns, b_deep)), plan.get("registers")}, params,
       tiles * params.leaves, 1.0 * rows * columns * params.leaf_size, down, across, row_blocks,
       column_blocks, depth, a_deep, b_deep, plan.get("units") && dtype_ == Dtype::kFloat32);
   if (params.leaves > 1) {

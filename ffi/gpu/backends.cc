@@ -30,7 +30,7 @@ Program encode(const Backend& backend, const Problem& problem, const Plan& plan,
   static const Plan safe(
       "version=" + std::to_string(kPlanVersion) +
       " panel.row_threads=32 panel.column_threads=8 panel.row_slots=4 panel.column_slots=2"
-      " span=2 block=32 down=2 across=2 row_blocks=2 column_blocks=2 depth=16 groups=64");
+      " span=2 block=32 down=2 across=2 row_blocks=2 column_blocks=1 depth=16 groups=64");
   const auto general = backend.operation == Operation::kFactor ? encode_panels : backend.encode;
   if (auto program = general(problem, safe, limits)) return *program;
   throw std::invalid_argument("jax_metalqr: no plan of backend " + std::string(backend.name) +

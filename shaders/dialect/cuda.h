@@ -46,6 +46,10 @@ INLINE T shuffle_xor(T x, int mask) {
 }
 INLINE bool any(bool x) { return __any_sync(kAllLanes, x); }
 
+INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 INLINE void simd_barrier() { __syncwarp(); }
 INLINE void scratch_barrier() { __syncthreads(); }
 INLINE void barrier() { __syncthreads(); }

@@ -43,6 +43,10 @@ INLINE T shuffle_xor(T x, int mask) {
 }
 INLINE bool any(bool x) { return metal::simd_any(x); }
 
+// A hint to bring the 128 bytes at `address` into the cache.
+template <typename T>
+INLINE void prefetch(const device T*) {}
+
 // Orders scratch memory among the lanes of a SIMD-group.
 INLINE void simd_barrier() { metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup); }
 
