@@ -51,13 +51,13 @@ def route(
     if not native or platform not in ("cpu", "cuda"):
         return _without_kernels(problem, platform, "no native handler runs here")
     if platform == "cuda":
-        plan = _gpu_plan(problem, gpu) if gpu else None
+        plan = gpu_plan(problem, gpu) if gpu else None
         return plan or _without_kernels(problem, platform, "no kernel takes this problem")
     if gpu is None:
         return _on_cpu(problem, "there is no Metal GPU")
     if reason := _against_metal(problem, APPLE):
         return _on_cpu(problem, reason, APPLE.name)
-    return _gpu_plan(problem, gpu) or _on_cpu(problem, "no kernel takes this problem")
+    return gpu_plan(problem, gpu) or _on_cpu(problem, "no kernel takes this problem")
 
 
 def _suits_one_thread(problem: Problem) -> bool:
@@ -72,7 +72,8 @@ def _on_cpu(problem: Problem, rule: str, table: str = "") -> Plan:
     return Plan("cpu", "cpu", rule, table)
 
 
-def _gpu_plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
+def gpu_plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
+    """The plan of a GPU kernel, or None if none takes the problem."""
     if problem.operation in ("factor", "apply"):
         return _gpu_plans.plan(problem, gpu, backend)
     # The other operations have one kernel each, with no parameters.
@@ -143,7 +144,7 @@ def _named(problem: Problem, platform: str, gpu: Gpu | None, backend: str, nativ
         raise refusal(f"it needs an NVIDIA or Apple GPU, and platform {platform} reaches none")
     if platform == "cpu" and _is_double(problem):
         raise refusal(f"Metal has no {problem.dtype}")
-    plan = _gpu_plan(problem, gpu, backend)
+    plan = gpu_plan(problem, gpu, backend)
     if plan is None:
         shape = f"{problem.rows} x {problem.columns} {problem.dtype}"
         raise refusal(f"it takes {_gpu_plans.reach(backend)}, not {shape}")

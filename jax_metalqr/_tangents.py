@@ -40,20 +40,35 @@ def _total(x: Array, axis_name: Hashable) -> Array:
     return x if axis_name is None else lax.psum(x, axis_name)
 
 
-def _dead_pivots(a: Array, q: Array, r: Array, axis_name: Hashable) -> Array:
+def _without(dead: Array, square: Array) -> Array:
+    """R with the identity's rows at dead pivots, so that no column depends on a dead one."""
+    return jnp.where(dead.mT, mat.identity_like(square), square)
+
+
+def _dead_pivots(a: Array, q: Array, r: Array, backend: str | None, axis_name: Hashable) -> Array:
     """Which pivots are no larger than their rounding error, as a row.
 
-    r_jj is the sum of q_ij a_ij over i, and row i has also held r_ij. A bound from those terms
-    spares the small pivots of graded rows, which one from the column's norm would not.
+    Row i has held a_il and r_il, so rounding may have moved column l along q_j by e_jl, a few eps
+    of the sum of |q_ij| (|a_il| + |r_il|). Unlike the column's norm, that spares graded rows.
+
+    A pivot is dead if it is at most e_jj. It also inherits the errors of the columns that cancel
+    in it, by the relative amounts e_jl (R^-1)_lj, and is dead if their norm reaches 1. That second
+    test is for pivots within 1 / sqrt(eps) of e_jj, so a kernel rarely has to make it.
     """
     m, k = q.shape[-2:]
-    held = mat.pad(mat.size_of(r[..., :m, :k]), m, k)
+    square = r[..., :k]
+    held = mat.pad(mat.size_of(square[..., :m, :]), m, k)
     if axis_name is not None:
         held = jnp.where(lax.axis_index(axis_name) == 0, held, 0)
         m *= lax.psum(1, axis_name)
-    weights = mat.rounding_level(m, a.dtype) * mat.size_of(q)
-    error = (weights * mat.size_of(a[..., :k]) + weights * held).sum(-2, keepdims=True)
-    return abs(mat.diagonal(r).real) <= _total(error, axis_name)
+    level = mat.rounding_level(m, a.dtype)
+    sizes = level * mat.size_of(a[..., :k]) + level * held
+    errors = _total(product(mat.size_of(q).mT, sizes), axis_name)
+    pivots, own = abs(mat.diagonal(square).real), mat.diagonal(errors)
+    dead = pivots <= own
+    inverse = solve(_without(dead, square), mat.identity_like(square), True, backend)
+    inherited = mat.squared(errors * mat.size_of(inverse)).sum(-1)[..., None, :]
+    return dead | ((pivots * float(np.finfo(a.dtype).eps) ** 0.5 <= own) & (inherited >= 1))
 
 
 class _Factors:
@@ -67,11 +82,10 @@ class _Factors:
         self, a: Array, q: Array, r: Array, backend: str | None, axis_name: Hashable = None
     ) -> None:
         self._backend = backend
-        self.dead = _dead_pivots(a, q, r, axis_name)
+        self.dead = _dead_pivots(a, q, r, backend, axis_name)
         slope = jnp.where(self.dead.any(-1, keepdims=True), np.array(np.nan, a.dtype), 1)
         self.q, self.r = (_with_slope_p.bind(slope, x)[0] for x in (q, r))
-        square = self.r[..., : q.shape[-1]]
-        self._regular = jnp.where(self.dead.mT, mat.identity_like(square), square)
+        self._regular = _without(self.dead, self.r[..., : q.shape[-1]])
 
     def divide(self, b: Array) -> Array:
         """B R^-1 with the dead columns left out, and zeros in their place."""

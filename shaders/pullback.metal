@@ -12,26 +12,88 @@ struct Workspace {
   Block<T, M, N> y;  // then the result
   Block<T, M, K> q;
   Block<T, N, K> r;          // transposed
-  Block<T, K, N> b;          // then W, then B + D(X)
+  Block<T, K, N> b;          // then B + D(X)
+  Block<T, M, K> a;          // then W
   Pack<T, 4> pivots[K / 4];  // zero where dead
 };
 
-// An entry of a threadgroup's matrices. Neighbouring threads get neighbouring addresses.
-struct Entry {
-  int matrix, i, j;
-  long offset;  // from the threadgroup's first matrix, or -1 in the padding
+// Four entries of a row of a threadgroup's matrices. Neighbouring threads get neighbouring ones.
+struct Quad {
+  int matrix, row, pack;
+  bool exists;  // in the batch, and not only in the padding
 };
 
 template <int Rows, int Columns>
-INLINE Entry entry_number(int e, int matrices, int rows, int columns) {
-  const int matrix = e / (Rows * Columns), i = e / Columns % Rows, j = e % Columns;
-  const bool inside = matrix < matrices && i < rows && j < columns;
-  return {matrix, i, j, inside ? (matrix * rows + i) * columns + j : -1};
+INLINE Quad quad_number(int number, int matrices, int rows) {
+  const int matrix = number / (Rows * Columns / 4), row = number / (Columns / 4) % Rows;
+  return {matrix, row, number % (Columns / 4), matrix < matrices && row < rows};
 }
 
-template <typename T>
-INLINE T fetch(const DEVICE T* from, Entry e) {
-  return e.offset < 0 ? scalar<T>(0) : from[e.offset];
+// `Aligned` says that `columns` is a multiple of four.
+template <bool Aligned, typename T>
+INLINE Pack<T, 4> fetch(const DEVICE T* matrices, int rows, int columns, Quad e) {
+  Pack<T, 4> entries = {};
+  if (!e.exists) return entries;
+  const DEVICE T* from = matrices + ((e.matrix * rows + e.row) * columns + 4 * e.pack);
+  if (Aligned) return *reinterpret_cast<const DEVICE Pack<T, 4>*>(from);
+  UNROLL for (int j = 0; j < 4; ++j) {
+    if (4 * e.pack + j < columns) entries.at[j] = from[j];
+  }
+  return entries;
+}
+
+// Fills the workspaces from the inputs, starting at matrix `first`.
+template <int Threads, int Matrices, bool HasY, bool Aligned, typename T, int M, int N, int K>
+INLINE void stage(CONSTANT Params& p, Context<T> c, long first, int matrices,
+                  SHARED Workspace<T, M, N, K>* all) {
+  const int m = p.rows, n = p.columns, k = smaller(m, n);
+  constexpr int kQuads = Matrices * K * larger(M, N) / 4;
+  // The loads of this many steps are in flight together, in up to 80 registers.
+  constexpr int kSteps = smaller(divide_up(kQuads, Threads), 16 / sizeof(T));
+  ROLLED for (int start = c.index; start < kQuads; start += kSteps * Threads) {
+    Pack<T, 4> a[kSteps], q[kSteps], y[kSteps], r[kSteps], b[kSteps];
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      const Quad left = quad_number<M, K>(start + step * Threads, matrices, m);
+      const Quad right = quad_number<K, N>(start + step * Threads, matrices, k);
+      a[step] = fetch<Aligned>(c.input0 + first * m * n, m, n, left);
+      q[step] = fetch<Aligned>(c.input1 + first * m * k, m, k, left);
+      r[step] = fetch<Aligned>(c.input2 + first * k * n, k, n, right);
+      if (HasY) y[step] = fetch<Aligned>(c.input3 + first * m * k, m, k, left);
+      b[step] = fetch<Aligned>(c.input4 + first * k * n, k, n, right);
+    }
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      const Quad left = quad_number<M, K>(start + step * Threads, matrices, m);
+      const Quad right = quad_number<K, N>(start + step * Threads, matrices, k);
+      if (left.matrix < matrices) {
+        all[left.matrix].a.at[left.row][left.pack] = a[step];
+        all[left.matrix].q.at[left.row][left.pack] = q[step];
+        if (HasY) all[left.matrix].y.at[left.row][left.pack] = y[step];
+      }
+      if (right.matrix < matrices) {
+        all[right.matrix].b.at[right.row][right.pack] = b[step];
+        UNROLL for (int j = 0; j < 4; ++j) {
+          set_entry(all[right.matrix].r.at[4 * right.pack + j], right.row, r[step].at[j]);
+        }
+      }
+    }
+  }
+}
+
+// Writes the results to output0.
+template <int Threads, bool Aligned, typename T, int M, int N, int K>
+INLINE void drain(CONSTANT Params& p, Context<T> c, long first, int matrices,
+                  const SHARED Workspace<T, M, N, K>* all) {
+  DEVICE T* results = c.output0 + first * p.rows * p.columns;
+  for (int number = c.index; number < matrices * M * N / 4; number += Threads) {
+    const Quad e = quad_number<M, N>(number, matrices, p.rows);
+    if (!e.exists) continue;
+    const Pack<T, 4> entries = all[e.matrix].y.at[e.row][e.pack];
+    DEVICE T* to = results + ((e.matrix * p.rows + e.row) * p.columns + 4 * e.pack);
+    if (Aligned) *reinterpret_cast<DEVICE Pack<T, 4>*>(to) = entries;
+    UNROLL for (int j = 0; j < 4; ++j) {
+      if (!Aligned && 4 * e.pack + j < p.columns) to[j] = entries.at[j];
+    }
+  }
 }
 
 template <int Width, typename T>
@@ -59,29 +121,44 @@ INLINE void divide_by_r(THREAD T* x, const SHARED Workspace<T, M, N, K>* w) {
   }
 }
 
-// Pivot j, or zero if it is no larger than its rounding error. `a` is the matrix's column j.
+// The next two are the tests of _dead_pivots in jax_metalqr/_tangents.py. This is its e_jl.
 template <int Level, typename T, int M, int N, int K>
-INLINE T live_pivot(CONSTANT Params& p, const DEVICE T* a, const SHARED Workspace<T, M, N, K>* w,
-                    int j) {
+INLINE Real<T> rounding_error(const SHARED Workspace<T, M, N, K>* w, int j, int l) {
   const Real<T> level = Real<T>(Level) / Real<T>(1L << (sizeof(Real<T>) == 4 ? 23 : 52));
   Real<T> error = 0;
-  for (int first = 0; first < M; first += 4) {
+  ROLLED for (int first = 0; first < M; first += 4) {
     UNROLL for (int i = first; i < first + 4; ++i) {
       const Real<T> weight = level * magnitude(entry(w->q.at[i], j));
-      if (i < p.rows) error += weight * magnitude(a[i * p.columns]);
-      if (i < K) error += weight * magnitude(entry(w->r.at[j], i));
+      error += weight * magnitude(entry(w->a.at[i], l));
+      if (i < K) error += weight * magnitude(entry(w->r.at[l], i));
     }
   }
-  const Real<T> pivot = real_part(entry(w->r.at[j], j));
-  return scalar<T>(gpu::fabs(pivot) <= error ? 0 : pivot);
+  return error;
 }
 
-// Sets b to row i of B, less what R cannot move in a live column; x to that of X, or of X - G if
-// `tall`, but for the share of W^H; and B's row in scratch to W's.
+// Whether pivot j, whose own error is `own`, is lost in the errors that it inherits.
+template <int Level, typename T, int M, int N, int K>
+INLINE bool inherits_too_much(const SHARED Workspace<T, M, N, K>* w, int j, Real<T> own) {
+  const Real<T> root_of_eps =
+      sizeof(Real<T>) == 4 ? Real<T>(3.4526698e-4f) : Real<T>(1) / (1 << 26);
+  const Real<T> pivot = magnitude(entry(w->pivots, j));
+  if (pivot == 0 || !(pivot * root_of_eps <= own)) return false;
+  T inverse[K];
+  UNROLL for (int l = 0; l < K; ++l) inverse[l] = scalar<T>(l == j ? 1 : 0);
+  divide_by_r(inverse, w);
+  Real<T> sum = 0;
+  ROLLED for (int l = 0; l <= j; ++l) {
+    sum = add_square(rounding_error<Level>(w, j, l) * magnitude(inverse[0]), sum);
+    UNROLL for (int i = 1; i < K; ++i) inverse[i - 1] = inverse[i];  // registers have no index
+  }
+  return sum >= 1;
+}
+
+// For row i: zeroes in B what R cannot move in a live column, writes W, and sets x to X, or to
+// X - G if `tall`, but for the share of W^H.
 template <typename T, int M, int N, int K>
-INLINE void start_x(THREAD T* x, THREAD T* b, SHARED Workspace<T, M, N, K>* w, int i, int rows_of_y,
-                    bool tall) {
-  T g[K];
+INLINE void start_x(THREAD T* x, SHARED Workspace<T, M, N, K>* w, int i, int rows_of_y, bool tall) {
+  T b[N], g[K];
   UNROLL for (int j = 0; j < K; ++j) x[j] = g[j] = scalar<T>(0);
   read_row<N>(b, w->b.at[i]);
   UNROLL for (int j = 0; j < N; ++j) {
@@ -90,6 +167,7 @@ INLINE void start_x(THREAD T* x, THREAD T* b, SHARED Workspace<T, M, N, K>* w, i
     }
     add_row<K>(x, -b[j], w->r.at[j], 0, j + 1);
   }
+  write_row<K>(w->b.at[i], b);
   ROLLED for (int first = 0; first < rows_of_y; first += 4) {
     UNROLL for (int l = first; l < first + 4; ++l) add_row<K>(g, entry(w->q.at[l], i), w->y.at[l]);
   }
@@ -99,70 +177,52 @@ INLINE void start_x(THREAD T* x, THREAD T* b, SHARED Workspace<T, M, N, K>* w, i
     x[j] = j < i ? below : j == i ? removed + scalar<T>(0, imaginary_part(whole)) : removed;
     g[j] = whole;
   }
-  write_row<K>(w->b.at[i], g);
+  write_row<K>(w->a.at[i], g);
 }
 
-template <typename T, int M, int N, int Threads, int Matrices, int Level, bool HasY>
+template <typename T, int M, int N, int Threads, int Matrices, int Level, bool HasY, bool Aligned>
 INLINE void pullback(CONSTANT Params& p, Context<T> c) {
   constexpr int K = smaller(M, N);
-  const int m = p.rows, n = p.columns, k = smaller(m, n);
+  const int m = p.rows, k = smaller(m, p.columns);
   const int rows_of_y = HasY ? m : 0;
   const long first = c.group * Matrices;
   const int matrices = p.batch - first < Matrices ? static_cast<int>(p.batch - first) : Matrices;
   SHARED Workspace<T, M, N, K>* all = reinterpret_cast<SHARED Workspace<T, M, N, K>*>(c.scratch);
 
-  constexpr int kAtOnce = 4;  // steps whose loads are in flight together
-  constexpr int kLastOfQ = Matrices * M * K - 1, kLastOfR = Matrices * K * N - 1;
-  for (int start = c.index; start <= larger(kLastOfQ, kLastOfR); start += kAtOnce * Threads) {
-    T q[kAtOnce], y[kAtOnce], r[kAtOnce], b[kAtOnce];
-    UNROLL for (int step = 0; step < kAtOnce; ++step) {
-      const Entry left = entry_number<M, K>(start + step * Threads, matrices, m, k);
-      const Entry right = entry_number<K, N>(start + step * Threads, matrices, k, n);
-      q[step] = fetch(c.input1 + first * m * k, left);
-      y[step] = HasY ? fetch(c.input3 + first * m * k, left) : scalar<T>(0);
-      r[step] = fetch(c.input2 + first * k * n, right);
-      b[step] = fetch(c.input4 + first * k * n, right);
-    }
-    UNROLL for (int step = 0; step < kAtOnce; ++step) {
-      const Entry left = entry_number<M, K>(start + step * Threads, matrices, m, k);
-      const Entry right = entry_number<K, N>(start + step * Threads, matrices, k, n);
-      if (left.matrix < Matrices) {
-        set_entry(all[left.matrix].q.at[left.i], left.j, q[step]);
-        set_entry(all[left.matrix].y.at[left.i], left.j, y[step]);
-      }
-      if (right.matrix < Matrices) {
-        set_entry(all[right.matrix].r.at[right.j], right.i, r[step]);
-        set_entry(all[right.matrix].b.at[right.i], right.j, b[step]);
-      }
-    }
-  }
+  stage<Threads, Matrices, HasY, Aligned>(p, c, first, matrices, all);
   gpu::scratch_barrier();
 
   const int matrix = c.index / M, i = c.index % M;
   const bool owns_row = matrix < matrices, owns_small_row = owns_row && i < K;
   SHARED Workspace<T, M, N, K>* w = all + (owns_row ? matrix : 0);
+  const bool owns_pivot = owns_row && i < k;
+  const Real<T> own = owns_pivot ? rounding_error<Level>(w, i, i) : 0;
   if (owns_small_row) {
-    const DEVICE T* a = c.input0 + (first + matrix) * m * n;
-    set_entry(w->pivots, i, i < k ? live_pivot<Level>(p, a + i, w, i) : scalar<T>(0));
+    const Real<T> pivot = real_part(entry(w->r.at[i], i));
+    set_entry(w->pivots, i, scalar<T>(gpu::fabs(pivot) <= own ? 0 : pivot));
   }
   gpu::scratch_barrier();
+  const bool lost = owns_pivot && inherits_too_much<Level>(w, i, own);
+  gpu::scratch_barrier();
+  if (lost) set_entry(w->pivots, i, scalar<T>(0));
+  gpu::scratch_barrier();
 
-  T x[K], row[N];
-  if (owns_small_row) start_x(x, row, w, i, rows_of_y, m > k);
+  T x[K];
+  if (owns_small_row) start_x(x, w, i, rows_of_y, m > k);
   gpu::scratch_barrier();
 
   if (owns_small_row) {
     UNROLL for (int j = 0; j < K; ++j) {
-      if (j < i) x[j] = x[j] + -conjugate(entry(w->b.at[j], i));
+      if (j < i) x[j] = x[j] + -conjugate(entry(w->a.at[j], i));
     }
     divide_by_r(x, w);
-    UNROLL for (int j = 0; j < K; ++j) row[j] = row[j] + x[j];
+    add_row<K>(x, scalar<T>(1), w->b.at[i]);
+    write_row<K>(w->b.at[i], x);
   }
-  gpu::scratch_barrier();
-  if (owns_small_row) write_row<N>(w->b.at[i], row);
   gpu::scratch_barrier();
 
   if (owns_row) {
+    T row[N];
     UNROLL for (int j = 0; j < N; ++j) row[j] = scalar<T>(0);
     if (M >= N && rows_of_y > k) {
       read_row<K>(row, w->y.at[i]);
@@ -175,9 +235,5 @@ INLINE void pullback(CONSTANT Params& p, Context<T> c) {
     write_row<N>(w->y.at[i], row);
   }
   gpu::scratch_barrier();
-
-  for (int number = c.index; number < matrices * M * N; number += Threads) {
-    const Entry e = entry_number<M, N>(number, matrices, m, n);
-    if (e.offset >= 0) c.output0[first * m * n + e.offset] = entry(all[e.matrix].y.at[e.i], e.j);
-  }
+  drain<Threads, Aligned>(p, c, first, matrices, all);
 }

@@ -24,8 +24,8 @@ INLINE int stored_at(Share<T> s, int column) {
   return s.adjoint ? s.columns - 1 - column : column;
 }
 
-// The loads that a thread issues before it waits for one.
-CONSTEXPR int kInFlight = 8;
+// What a thread asks memory for before it waits.
+CONSTEXPR int kBytesInFlight = 64;
 
 // A thread moves entries of one column of the strip.
 template <int Width, int Threads, typename T>
@@ -33,6 +33,7 @@ INLINE void fill_strip(Share<T> s, const DEVICE T* from, int first, SHARED T* st
   constexpr int kStep = Threads / Width;
   const int j = s.index % Width, top = s.index < kStep * Width ? s.index / Width : s.rows;
   const bool inside = first + j < s.columns;
+  constexpr int kInFlight = smaller(kBytesInFlight / sizeof(T), Width);
   const DEVICE T* column = from + (inside ? stored_at(s, first + j) : 0);
   ROLLED for (int start = top; start < s.rows; start += kInFlight * kStep) {
     T values[kInFlight];
@@ -60,6 +61,7 @@ INLINE void drain_strip(Share<T> s, DEVICE T* to, int first, const SHARED T* str
 // Fills each matrix's block at (top, left), with the identity beyond R's edge.
 template <int Threads, typename T, int Width>
 INLINE void fill_blocks(Share<T> s, int top, int left, SHARED Block<T, Width, Width>* blocks) {
+  constexpr int kInFlight = kBytesInFlight / sizeof(T) / 2;  // half, for the indices
   const int count = s.matrices * Width * Width;
   for (int first = s.index; first < count; first += kInFlight * Threads) {
     UNROLL for (int step = 0; step < kInFlight; ++step) {

@@ -15,10 +15,11 @@ def sines(x):
 
 
 def singular(m, n, dtype):
-    """A batch: zeros, ones, zero columns, and repeated columns with many seeds."""
-    a = normal(500, m, n, dtype=dtype)
+    """A batch: zeros, ones, zero columns; and with many seeds, repeated and dependent columns."""
+    a, dependent = normal(2, 500, m, n, dtype=dtype)
+    dependent[..., :3] = a[..., :2] @ normal(500, 2, 3, dtype=dtype, seed=1)
     special = [0 * a[0], 0 * a[0] + 1, a[0] * (np.arange(n) % 3 != 1)]
-    return np.concatenate([special, a[..., np.arange(n) // 2]])
+    return np.concatenate([special, a[..., np.arange(n) // 2], dependent])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,9 @@ def check(pull_back, shape, dtype, with_q):
     a = normal(*shape, dtype=dtype) + 2 * max(m, n) ** 0.5 * np.eye(m, n, dtype=dtype)
     a[0] = a[0][:, np.arange(n) // 2]  # dead pivots between live ones
     a[1:2] = 0
+    # A dead pivot that only the errors of two nearly equal columns account for.
+    a[4:5, :, 1] = a[4:5, :, 0] + a[4:5, :, 1] / 200
+    a[4:5, :, 2] = (a[4:5, :, 1] - a[4:5, :, 0]) * 200 + a[4:5, :, 2] * 100 * np.finfo(dtype).eps
     a[2:3] *= np.logspace(8, -8, n)
     q, r = (x.astype(dtype) for x in np.linalg.qr(a))
     a[3:4] = q[3:4] = np.nan
@@ -23,7 +26,8 @@ def check(pull_back, shape, dtype, with_q):
     )
     actual, clean = np.asarray(pull_back(a, q, r, *cotangents)), np.arange(batch) != 3
     error, size = (abs(x[clean]).max(1) for x in (actual - expected, np.asarray(expected)))
-    assert (error <= 300 * np.finfo(dtype).eps * size).all()
+    condition = np.where(np.arange(batch) == 4, 200, 1)[clean, None]
+    assert (error <= 300 * condition * np.finfo(dtype).eps * size).all()
     assert np.isnan(actual[~clean]).all()
 
 
@@ -37,6 +41,7 @@ def check(pull_back, shape, dtype, with_q):
         ((5, 7, 5), "complex64", True),
         ((5, 5, 7), "complex64", True),
         ((5, 6, 15), "float64", True),
+        ((5, 8, 16), "complex64", False),
     ],
 )
 def test_gpu_kernel(shape, dtype, with_q):

@@ -30,8 +30,9 @@ std::optional<Program> encode_solve(const Problem& problem, const Plan&, const L
   const auto fits = [&](int threads, int matrices) {
     return scratch_bytes(type.bytes, width, threads, matrices) <= budget;
   };
-  // Prefer small threadgroups whose threads all own a row.
-  while (threads >= 64 && !fits(threads, std::max<int64_t>(threads / problem.rows, 1))) {
+  // With many rows, every thread should own one. With few, most of the work is reading R.
+  const int64_t rows = 2 * problem.rows >= width ? problem.rows : kRowThreads;
+  while (threads >= 64 && !fits(threads, std::max<int64_t>(threads / rows, 1))) {
     threads = threads / 64 * 32;
   }
   if (threads < 32 || !fits(threads, 1)) return std::nullopt;

@@ -24,7 +24,7 @@ class Pullback {
     const int64_t reals[] = {Buffer::reals(height, n), Buffer::reals(height, k),
                              Buffer::reals(k, n),      Buffer::reals(height, k),
                              Buffer::reals(k, n),      S::reals(k, k),
-                             S::reals(k, k),           S::reals(k, 1)};
+                             S::reals(k, k),           S::reals(k, 3)};
     const auto work = [&](int64_t first, int count, R* const* spaces) {
       Pullback{p,
                {batch.buffers[kInput0], first, count, n, spaces[0]},
@@ -35,7 +35,7 @@ class Pullback {
                {batch.buffers[kOutput0], first, count, n, spaces[0]},
                S::in(spaces[5], k, k),
                S::in(spaces[6], k, k),
-               S::in(spaces[7], k, 1)}
+               S::in(spaces[7], k, 3)}
           .compute();
     };
     for_each_group<T, kAcross>(batch, threads, cost<T>(6.0 * m * k * n, 6 * m * n), reals, work);
@@ -48,35 +48,42 @@ class Pullback {
   const Problem& p;
   Buffer a, q, r, q_cotangent, r_cotangent, result;
   S g, w;
-  S pivots;  // first their rounding errors; then their values, or infinity where dead
+  S columns;  // three, with an entry for each pivot
 
  private:
   using Algebra = SheetAlgebra<T, kAcross>;
+  using V = Vector<T>;
+  using X = Real<V>;
   using Entry = typename S::Entry;
   using Size = Real<Entry>;
   static constexpr R kInfinity = std::numeric_limits<R>::infinity();
   static constexpr R kEpsilon = std::numeric_limits<R>::epsilon();
 
+  S pivots() const { return columns.block(0, 0, g.rows, 1); }  // infinite where dead
+  S own_errors() const { return columns.block(0, 1, g.rows, 1); }
+  S doubts() const { return columns.block(0, 2, g.rows, 1); }  // 1 where the second test is due
+
   void compute() {
     const int64_t m = p.rows, n = p.columns, k = g.rows, height = strip_height<kAcross>(m);
-    const bool has_y = p.mode == kReduced, tall = m > k;
+    const bool has_y = p.mode == kReduced, tall = m > k, divides_y = tall && has_y;
     const S r_transposed = r.read_transposed(0, k, n), upper = r_transposed.transposed();
+    const S square = upper.block(0, 0, k, k);
+    r_transposed.flip(-1, -1);  // so that all products are added
 
     g.clear();
-    pivots.clear();
+    columns.clear();
     for (int64_t top = 0; top < m; top += height) {
       const int64_t rows = min(height, m - top);
       const S q_transposed = q.read_transposed(top, rows, k);
-      add_errors(q_transposed, a.read_transposed(top, rows, k));
-      if (top < k) add_errors(q_transposed, r_transposed.block(0, top, k, min(rows, k - top)));
+      add_errors<true>(own_errors(), q_transposed, square, top);
       if (!has_y) continue;
       Algebra::add_product_to(g, q_transposed,
                               q_cotangent.read_transposed(top, rows, k).transposed());
     }
 
+    if (judge_by_own_errors(square)) judge_by_inherited_errors(square);
     const S b = r_cotangent.read(0, k);
-    judge_pivots(upper, b);
-    r_transposed.flip(-1, -1);
+    mask(b);
     w.clear();
     for (int64_t j = 0; j < k; j += kPiece) {
       const int64_t width = min(kPiece, k - j);
@@ -84,14 +91,14 @@ class Pullback {
                               r_transposed.block(j, j, n - j, width));
     }
     tall ? form_x<true>() : form_x<false>();
-    const S square = upper.block(0, 0, k, k), x = g, left = b.block(0, 0, k, k);
-    Algebra::solve_transposed(x, square, pivots);
+    const S x = g, left = b.block(0, 0, k, k);
+    Algebra::solve_transposed(x, square, pivots());
     left.assign([&](int64_t i, int64_t j) { return left.vector(i, j) + x.vector(i, j); });
 
     for (int64_t top = 0; top < m; top += height) {
       const int64_t rows = min(height, m - top);
-      const S strip = tall && has_y ? q_cotangent.read(top, rows) : result.blank(rows);
-      tall&& has_y ? Algebra::solve_transposed(strip, square, pivots) : strip.clear();
+      const S strip = divides_y ? q_cotangent.read(top, rows) : result.blank(rows);
+      divides_y ? Algebra::solve_transposed(strip, square, pivots()) : strip.clear();
       const S q_strip = q.read(top, rows);
       if constexpr (kIsComplex<T>) q_strip.flip(1, -1);
       Algebra::add_product_to(strip, q_strip, b);
@@ -102,30 +109,78 @@ class Pullback {
   // The columns of W that are formed together, skipping the zeros of R below them.
   static constexpr int64_t kPiece = 4 * Algebra::kTileColumns;
 
-  // Adds rows' shares of the pivots' errors. Both operands are transposed.
-  NOINLINE void add_errors(const S weights, const S values) const {
-    const Real<Vector<T>> level = rounding_level(p.rows) * kEpsilon;
-    const S errors = pivots;
-    errors.assign([&](int64_t j, int64_t) {
-      auto sum = real(errors.vector(j, 0));
-      for (int64_t i = 0; i < values.columns; ++i) {
-        sum = sum + level * magnitude(weights.vector(j, i)) * magnitude(values.vector(j, i));
+  // The tests of _dead_pivots in jax_metalqr/_tangents.py follow. This adds a strip's share to its
+  // e_jj if `kOwn`, and otherwise to its e_jl for the pivots j in doubt.
+  template <bool kOwn>
+  NOINLINE void add_errors(const S errors, const S q_transposed, const S square, int64_t top) {
+    const int64_t k = square.rows, rows = q_transposed.columns;
+    const X level = rounding_level(p.rows) * kEpsilon;
+    const S doubt = doubts(), held = square.transposed();
+    for (const S values : {a.read_transposed(top, rows, k),
+                           held.block(0, min(top, k), k, min(rows, k - min(top, k)))}) {
+      errors.assign([&](int64_t j, int64_t l) {
+        X sum = real(errors.vector(j, l));
+        if (!kOwn && !is_any_positive(doubt.vector(j, 0))) return V(sum);
+        for (int64_t i = 0; i < values.columns; ++i) {
+          const V value = kOwn ? values.vector(j, i) : values.factor(l, i);
+          sum = sum + level * magnitude(q_transposed.vector(j, i)) * magnitude(value);
+        }
+        return V(sum);
+      });
+    }
+  }
+
+  static INLINE bool is_any_positive(const V& x) { return any_less(X(0).part[0], real(x).part[0]); }
+
+  // Sets the pivots and the doubts, and says whether there are any of those.
+  bool judge_by_own_errors(const S square) const {
+    const S pivot = pivots(), doubt = doubts(), own = own_errors();
+    for (int64_t j = 0; j < pivot.rows; ++j) pivot.set_entry(j, 0, -real(square.entry(j, j)));
+    bool any = false;
+    for (int64_t j = 0; j < pivot.rows; j += S::kRowsPerVector) {
+      const X error = real(own.vector(j, 0)), value = real(pivot.vector(j, 0));
+      const X judged = if_less(error, abs(value), value, X(kInfinity));
+      const X doubtful = if_less(abs(judged) * sqrt(kEpsilon), error, X(1), X(0));
+      pivot.set_vector(j, 0, judged);
+      doubt.set_vector(j, 0, doubtful);
+      any |= is_any_positive(doubtful);
+    }
+    return any;
+  }
+
+  NOINLINE void judge_by_inherited_errors(const S square) {
+    const int64_t m = p.rows, k = square.rows, height = strip_height<kAcross>(m);
+    const S pivot = pivots(), doubt = doubts(), inverse = w;
+    inverse.clear();
+    for (int64_t j = 0; j < k; ++j) inverse.set_entry(j, j, Entry(1));
+    Algebra::solve_transposed(inverse, square, pivot);
+
+    const S errors = r_cotangent.blank(k).block(0, 0, k, k);
+    errors.clear();
+    for (int64_t top = 0; top < m; top += height) {
+      add_errors<false>(errors, q.read_transposed(top, min(height, m - top), k), square, top);
+    }
+    pivot.assign([&](int64_t j, int64_t) {
+      X sum = 0;
+      for (int64_t l = 0; l < k; ++l) {
+        const X share = real(errors.vector(j, l)) * magnitude(inverse.vector(j, l));
+        sum = sum + share * share;
       }
-      return Vector<T>(sum);
+      // A doubt of zero hides what a neighbour in the vector has had computed.
+      return if_less(X(1), sum * real(doubt.vector(j, 0)), V(X(kInfinity)), pivot.vector(j, 0));
     });
   }
 
-  // Sets the pivots. In a live column, R cannot move below its real diagonal, so B is zeroed there.
-  void judge_pivots(const S upper, const S b) const {
-    const S column = pivots;
+  // In a live column, R cannot move below its real diagonal, so B is zeroed there.
+  void mask(const S b) const {
+    const S pivot = pivots();
     for (int64_t j = 0; j < b.rows; ++j) {
-      const Size error = real(column.entry(j, 0)), pivot = real(upper.entry(j, j));
-      const auto choose = [&](const Entry& live, const Entry& dead) {
-        return if_less(error, abs(pivot), live, dead);
+      const Size size = abs(real(pivot.entry(j, 0)));
+      const auto set_if_live = [&](int64_t i, const Entry& value) {
+        b.set_entry(i, j, if_less(size, Size(kInfinity), value, b.entry(i, j)));
       };
-      column.set_entry(j, 0, choose(Entry(pivot), Entry(Size(kInfinity))));
-      b.set_entry(j, j, choose(Entry(real(b.entry(j, j))), b.entry(j, j)));
-      for (int64_t i = j + 1; i < b.rows; ++i) b.set_entry(i, j, choose(Entry(0), b.entry(i, j)));
+      set_if_live(j, Entry(real(b.entry(j, j))));
+      for (int64_t i = j + 1; i < b.rows; ++i) set_if_live(i, Entry(0));
     }
   }
 
