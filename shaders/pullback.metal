@@ -168,9 +168,7 @@ INLINE void start_x(THREAD T* x, SHARED Workspace<T, M, N, K>* w, int i, int row
     add_row<K>(x, -b[j], w->r.at[j], 0, j + 1);
   }
   write_row<K>(w->b.at[i], b);
-  ROLLED for (int first = 0; first < rows_of_y; first += 4) {
-    UNROLL for (int l = first; l < first + 4; ++l) add_row<K>(g, entry(w->q.at[l], i), w->y.at[l]);
-  }
+  ROLLED for (int l = 0; l < rows_of_y; ++l) add_row<K>(g, entry(w->q.at[l], i), w->y.at[l]);
   UNROLL for (int j = 0; j < K; ++j) {
     const T whole = x[j] + g[j], removed = tall ? -g[j] : scalar<T>(0);
     const T below = tall ? x[j] : whole;
