@@ -29,10 +29,13 @@ def negative_log_likelihood(qr: Callable, spread: float, levels: Array, track: A
         mean, u = state
         mean = MOTION @ mean
         u = qr(jnp.vstack([u @ MOTION.T, drift * KICK]), mode="r")
-        stacked = jnp.vstack([noise * jnp.eye(SEEN, 3 * SEEN), jnp.hstack([u[:, :SEEN], u])])
-        r = qr(stacked, mode="r")
-        root, gain, u = r[:SEEN, :SEEN], r[:SEEN, SEEN:], r[SEEN:, SEEN:]
-        surprise = jax.scipy.linalg.solve_triangular(root, seen - mean[:SEEN], trans="T")
+        # QR whitens the innovation too, if it rides along as a last column.
+        innovation = (seen - mean[:SEEN])[:, None] / noise
+        top = jnp.hstack([noise * jnp.eye(SEEN, 3 * SEEN), innovation])
+        bottom = jnp.hstack([u[:, :SEEN], u, jnp.zeros((2 * SEEN, 1))])
+        r = qr(jnp.vstack([top, bottom]), mode="r")
+        root, gain, u = r[:SEEN, :SEEN], r[:SEEN, SEEN:-1], r[SEEN:, SEEN:-1]
+        surprise = r[:SEEN, -1]
         cost = surprise @ surprise / 2 + jnp.log(abs(jnp.diag(root))).sum()
         return (mean + surprise @ gain, u), cost
 
