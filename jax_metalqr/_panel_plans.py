@@ -99,8 +99,8 @@ class Planner:
         crowded = self.batch * height >= self.gpu.cores * leaf.rows
         if not crowded:
             rows = max(power_of_two(divide_up(height, root.rows // width - 1)), 8 * width)
-            down = min(power_of_two(divide_up(rows, 16)), most)
-            leaf = Team(down, across, min(rows // down, self.depth), slots)
+            down = min(max(power_of_two(divide_up(rows, 16)), 32 // across), most)
+            leaf = Team(down, across, min(divide_up(rows, down), self.depth), slots)
         narrow = Team(32, 4, divide_up(leaf.rows, 32), 1)
         down_team = self.applying(leaf if crowded else narrow)
         root_q = self.applying(Team(32, 4, divide_up(root.rows, 32), 1))
@@ -130,7 +130,9 @@ class Planner:
         inner = outer = {"row_threads": 0}  # no team, so products
         if short or (holds and n <= _BLOCK):
             span = 0 if lazy else 1 if self.batch < 8 else 4
-            outer = self.update(height, width if lazy else n, loops=4 if lazy else 1)
+            outer = self.update(
+                height, max(width, n - height) if lazy else n, loops=4 if lazy else 1
+            )
         else:
             span = 0 if lazy else max(self.block // width, 1)
         if holds and span > 1:

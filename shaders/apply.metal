@@ -3,6 +3,8 @@
 // ormqr. With leaves (place.h) it walks down one level of a TSQR tree: each leaf applies its own
 // reflectors to its rows of the stack in `source`, over zeros.
 // `FromRows` and `ToRows` say which of the two is row-major, and `Scales` is the Scaling.
+// `positive` gives the signs of R's diagonal to the identity's columns, or to an unscaled result's
+// rows.
 //
 // One threadgroup is one team (tile.h) and keeps a block of whole columns in registers, while the
 // reflectors stream past in chunks of `Chunk`. Each chunk is fetched while the one before it is
@@ -139,6 +141,11 @@ INLINE void apply(CONSTANT Params& p, Context<T> c) {
     store_scales(tile, writable(c, p.scales, leaf.matrix) + left, columns, undo);
   } else if constexpr (Scales == kScaleAndUndo) {
     unscale_columns(tile, undo);
+    UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) {
+      if (!p.positive) break;
+      const Real<T> sign = diagonal_sign(p, all.vectors, p.reflectors, row_of(tile, i));
+      UNROLL for (int s = 0; s < kSlots; ++s) tile.at[i][s] = tile.at[i][s] * sign;
+    }
   }
   store<Tile::kRowSlots, kSlots, false>(
       tile, window<ToRows>(writable(c, p.target, leaf.matrix), p.target, leaf.top, left, leaf.rows,

@@ -21,10 +21,15 @@ class Factorization {
   Factorization(Steps& steps, const Problem& problem, const Plan& plan)
       : steps_(steps), p_(problem), plan_(plan) {
     const Team first = panel_team(plan);
+    // Where one pass would update the columns right of the leading square anyway, it writes R.
+    const bool one_pass = plan.get("span") == 0 || k_ <= first.columns();
+    if (one_pass && steps.team(plan.within("outer"))) n_ = k_;
     const bool tall = m_ > first.rows(), single = n_ <= first.columns() && p_.mode != kComplete;
     const bool raw = p_.mode == kRaw;
     const bool one_tree = tall && single && !raw;
-    work_ = raw ? column_major(kOutput0, m_, n_) : one_tree ? kNoPlace : steps.allocate(m_, n_);
+    work_ = raw        ? column_major(kOutput0, m_, p_.columns)
+            : one_tree ? kNoPlace
+                       : steps.allocate(m_, n_);
     tau_ = raw ? column_major(kOutput1, 1, k_) : steps.allocate(1, k_);
     scales_ = steps.allocate(1, n_);
     if (one_tree) {
@@ -67,6 +72,7 @@ class Factorization {
       if ((span == 0) != (plan_.get("span") == 0)) throw Unfit{};
     }
     if (plan_.get("span") == 0) update(0, k_, k_, n_, plan_.within("outer"));
+    if (n_ < p_.columns) write_rest_of_r();
     write_r(work_);
     if (p_.mode == kReduced || p_.mode == kComplete) {
       reflect(steps_, forming_q(work_, row_major(kOutput0, m_, inner_), m_), plan_.within("q"));
@@ -122,11 +128,26 @@ class Factorization {
     reflect(steps_, params, plan);
   }
 
+  // Where R goes, for a factorization in `factored`.
+  Place r_place(Place factored) const {
+    return p_.mode == kRaw ? factored : row_major(kOutput1, inner_, p_.columns);
+  }
+
+  void write_rest_of_r() {
+    Params params = operands(from(row_major(kInput0, m_, p_.columns), 0, k_),
+                             from(r_place(work_), 0, k_), m_, p_.columns - k_);
+    params.reflectors = work_;
+    params.tau = tau_;
+    params.count = k_;
+    params.adjoint = true;
+    params.scaling = kScaleAndUndo;
+    params.positive = p_.positive;
+    steps_.apply(params, plan_.within("outer"));
+  }
+
   void write_r(Place factored) {
-    const bool raw = p_.mode == kRaw;
-    Params params =
-        operands(factored, raw ? factored : row_major(kOutput1, inner_, n_), inner_, n_);
-    params.portion = raw ? kFactored : kUpper;
+    Params params = operands(factored, r_place(factored), inner_, n_);
+    params.portion = p_.mode == kRaw ? kFactored : kUpper;
     params.scales = scales_;
     params.count = k_;
     params.positive = p_.positive;
@@ -145,9 +166,10 @@ class Factorization {
   Steps& steps_;
   const Problem& p_;
   const Plan& plan_;
-  const int64_t m_ = p_.rows, n_ = p_.columns, k_ = std::min(m_, n_);
+  const int64_t m_ = p_.rows, k_ = std::min(m_, p_.columns);
+  int64_t n_ = p_.columns;                                // those that pass through `work_`
   const int64_t inner_ = p_.mode == kComplete ? m_ : k_;  // Q's columns and R's rows
-  Place input_ = row_major(kInput0, m_, n_);              // nowhere once it has been copied
+  Place input_ = row_major(kInput0, m_, p_.columns);      // nowhere once it has been copied
   Place work_, tau_, scales_;
 };
 
