@@ -20,7 +20,7 @@ namespace {
 
 struct Request {
   int64_t operation, dtype, rows, columns, mode, positive, reflectors, adjoint;
-  int64_t count, threads, bytes_per_matrix[kWorkspace];
+  int64_t count, threads, bytes_per_matrix[kWorkspace];  // a negative `threads` stalls the pool
 };
 
 void require(bool holds, const char* what) {

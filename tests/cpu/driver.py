@@ -4,6 +4,9 @@ import subprocess
 
 import numpy as np
 
+# In the order of ffi/problem.h and shaders/params.h.
+INPUT_SLOTS = 5
+OPERATIONS = ["factor", "apply", "solve", "pullback"]
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 MODES = ["reduced", "complete", "r", "raw"]
 
@@ -22,17 +25,39 @@ class Driver:
         _, m, n = a.shape
         k = m if mode == "complete" else min(m, n)
         shapes = {"raw": [(n, m), (k,)], "r": [(0,), (k, n)]}.get(mode, [(m, k), (k, n)])
-        problem = [0, DTYPES.index(a.dtype.name), m, n, MODES.index(mode), positive, 0, 0]
-        return self._call(problem, [a], shapes, threads)
+        outputs = self._call("factor", a, [a], shapes, threads, mode=mode, positive=positive)
+        return outputs[1:] if mode == "r" else outputs
 
     def apply(self, h, tau, c, adjoint, threads=3):
-        problem = [1, DTYPES.index(c.dtype.name), *c.shape[1:], 0, 0, tau.shape[1], adjoint]
-        return self._call(problem, [h, tau, c], [c.shape[1:], (0,)], threads)[0]
+        options = {"reflectors": tau.shape[1], "adjoint": adjoint}
+        return self._call("apply", c, [h, tau, c], [c.shape[1:], (0,)], threads, **options)[0]
 
-    def _call(self, problem, inputs, shapes, threads):
-        count = len(inputs[0])
+    def solve(self, r, b, adjoint):
+        return self._call("solve", b, [r, b], [b.shape[1:], (0,)], adjoint=adjoint)[0]
+
+    def pull_back(self, a, q, r, *cotangents):
+        mode, q_bar = ("reduced", cotangents[0]) if len(cotangents) == 2 else ("r", a[:, :0])
+        inputs = [a, q, r, q_bar, cotangents[-1]]
+        return self._call("pullback", a, inputs, [a.shape[1:], (0,)], mode=mode)[0]
+
+    def _call(
+        self,
+        operation,
+        like,
+        inputs,
+        shapes,
+        threads=3,
+        mode="reduced",
+        positive=False,
+        reflectors=0,
+        adjoint=False,
+    ):
+        problem = [OPERATIONS.index(operation), DTYPES.index(like.dtype.name), *like.shape[1:]]
+        problem += [MODES.index(mode), positive, reflectors, adjoint]
+        inputs = inputs + [like[:, :0]] * (INPUT_SLOTS - len(inputs))
+        count = len(like)
         inputs = inputs + [inputs[0][:, :0]] * (5 - len(inputs))
-        outputs = [np.empty((count, *shape), inputs[0].dtype) for shape in shapes]
+        outputs = [np.empty((count, *shape), like.dtype) for shape in shapes]
         sizes = [x[0].nbytes for x in inputs + outputs]
         for x in [np.array([*problem, count, threads, *sizes], np.int64), *inputs]:
             self.process.stdin.write(x.tobytes())

@@ -12,7 +12,11 @@
 #include <arm_neon.h>
 #endif
 
+#ifdef __OPTIMIZE__
 #define INLINED __attribute__((always_inline))
+#else
+#define INLINED  // which would only make a debug or sanitized build take minutes
+#endif
 #define INLINE inline INLINED
 #define NOINLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")

@@ -1,0 +1,155 @@
+"""Every variant of the CPU kernels, in the builds that .ci/cpu makes."""
+
+import functools
+import pathlib
+import subprocess
+
+import accuracy
+import cases
+import numpy as np
+import pytest
+import test_pullback
+import test_solve
+from cases import Case
+from driver import Driver
+from numpy.testing import assert_array_equal
+
+from jax_metalqr import _measure
+
+BUILDS = pathlib.Path(__file__).parents[2] / "build/cpu"
+COMMANDS = {
+    "optimized": [BUILDS / "optimized/driver"],
+    "sanitized": [BUILDS / "sanitized/driver"],
+    "arm64": ["qemu-aarch64", BUILDS / "arm64/driver"],
+}
+
+
+def variants(command):
+    return subprocess.check_output(command, text=True).split()
+
+
+@pytest.fixture(
+    params=[(build, name) for build, command in COMMANDS.items() for name in variants(command)],
+    ids="-".join,
+)
+def kernels(request):
+    build, name = request.param
+    driver = Driver([*COMMANDS[build], name])
+    driver.work = 3e6 if build == "optimized" else 1e5  # the multiplications that are quick
+    yield driver
+    driver.close()
+
+
+# (the fewest matrices, rows, columns), which reach each kernel with ragged edges in any variant.
+SHAPES = {
+    "lanes": [(19, 1, 1), (19, 3, 3), (17, 11, 9), (17, 5, 21), (17, 70, 2)],
+    "columns": [(1, 1100, 1), (2, 130, 3), (1, 97, 7)],
+    "blocked": [(1, 1, 1), (1, 2, 40), (1, 17, 17), (1, 16, 16), (1, 70, 53), (1, 20, 110)],
+    "tsqr": [(1, 4150, 9)],
+}
+
+
+@pytest.mark.parametrize("dtype", cases.DTYPES)
+@pytest.mark.parametrize("kernel", SHAPES)
+def test_factor(kernels, kernel, dtype):
+    for count, m, n in SHAPES[kernel]:
+        for seed, (mode, positive) in enumerate(cases.FORMS):
+            case = Case(m, n, dtype, mode, positive)
+            if mode == "complete" and m > 200:
+                continue
+            names = cases.families_within(kernels.work, case, seed)
+            if count > 1:
+                calls = [(names * count)[: max(count, len(names))]]
+            else:  # alone, since a batch might go to the lanes
+                calls = [[name] for name in names[seed % 3 :: 3]]
+            for batch in calls:
+                a = cases.matrices(case, batch, seed)
+                assert not accuracy.faults(a, kernels.factor(a, mode, positive), case, batch)
+
+
+@pytest.mark.parametrize("dtype", cases.DTYPES)
+@pytest.mark.parametrize(
+    ("count", "m", "k", "columns"),
+    [(17, 9, 6, 7), (1, 1100, 5, 1), (1, 37, 37, 2), (2, 75, 35, 53)],
+)
+def test_apply(kernels, count, m, k, columns, dtype):
+    a = cases.matrices(Case(m, k, dtype), ["normal"] * count)
+    h, tau = map(np.stack, zip(*(_measure.lapack(x, "raw") for x in a), strict=True))
+    picks = np.arange(columns)[::-1] % k
+    scales = np.logspace(-0.7, 0.7, columns, base=np.finfo(dtype).max)
+
+    def assert_close(scaled, exact):
+        error = np.linalg.norm(scaled / scales - exact, axis=1) / np.linalg.norm(exact, axis=1)
+        assert error.max() <= (16 + 2 * m**0.5) * np.finfo(dtype).eps
+
+    r = kernels.apply(h, tau, (a[..., picks] * scales).astype(dtype), adjoint=True)
+    assert_close(r, np.triu(h.swapaxes(1, 2))[..., picks])
+    c = cases.matrices(Case(m, columns, dtype), ["normal"] * count, seed=1)
+    rotated = kernels.apply(h, tau, (c * scales).astype(dtype), adjoint=True)
+    assert_close(kernels.apply(h, tau, rotated, adjoint=False), c)
+
+
+@pytest.mark.parametrize("conjugate", [False, True])
+def test_triangular_solve(kernels, conjugate):
+    for shape, dtype in test_solve.CASES:
+        solve = functools.partial(kernels.solve, adjoint=conjugate)
+        test_solve.check(solve, shape, dtype, conjugate)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "with_q"),
+    [
+        ((19, 7, 5), "complex64", True),
+        ((5, 45, 35), "float64", False),
+        ((5, 33, 41), "float32", True),
+    ],
+)
+def test_pull_back(kernels, shape, dtype, with_q):
+    test_pullback.check(kernels.pull_back, shape, dtype, with_q)
+
+
+@pytest.mark.parametrize(
+    ("count", "m", "n"), [(3000, 7, 7), (17, 1500, 3), (1, 170, 170), (5, 80, 70), (1, 8300, 9)]
+)
+def test_threads_change_no_bit(kernels, count, m, n):
+    names = (["rank one", "normal", "tiny"] * count)[:count]
+    a = cases.matrices(Case(m, n), names)
+    alone = kernels.factor(a, threads=1)
+    for threads in (4, -4):
+        for ours, expected in zip(kernels.factor(a, threads=threads), alone, strict=True):
+            assert_array_equal(ours.view(np.uint32), expected.view(np.uint32))
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (200, 3), (50, 37), (4150, 9)])
+def test_a_matrix_changes_no_bit_of_its_neighbours(kernels, shape):
+    case = Case(*shape)
+    clean = cases.matrices(case, ["normal"] * 6)
+    a = clean.copy()
+    a[0, -1, 0], a[2, 0, -1] = np.nan, np.inf
+    a[4] = cases.matrices(case, ["nearly upper"])  # its tails are rescaled
+    results = kernels.factor(a)
+    assert not np.isfinite(results[1][[0, 2]]).all(axis=(1, 2)).any()
+    for ours, expected in zip(results, kernels.factor(clean), strict=True):
+        assert_array_equal(ours[1::2].view(np.uint32), expected[1::2].view(np.uint32))
+
+
+@pytest.mark.parametrize(
+    ("processor", "expected"), [("qemu64", ["baseline"]), ("Haswell", ["avx2", "baseline"])]
+)
+def test_an_older_processor_gets_a_variant_that_it_can_run(processor, expected):
+    command = ["qemu-x86_64", "-cpu", processor, *COMMANDS["optimized"]]
+    assert variants(command) == expected
+    driver = Driver([*command, "baseline"])
+    case = Case(40, 40)
+    a = cases.matrices(case, ["normal"])
+    assert not accuracy.faults(a, driver.factor(a), case)
+    driver.close()
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+def test_the_linker_can_share_no_code_between_variants(name):
+    (compiled,) = (BUILDS / f"optimized/CMakeFiles/cpu_{name}.dir").rglob("*.o")
+    symbols = subprocess.check_output(["nm", "--defined-only", compiled], text=True).splitlines()
+    functions = [symbol for _, kind, symbol in map(str.split, symbols) if kind in "TW"]
+    assert functions
+    assert not [symbol for symbol in functions if name not in symbol]

@@ -1,0 +1,117 @@
+"""What only the CPU backend has: its TSQR, XLA's thread pool, and its own memory.
+
+cpu/kernel_checks.py tests each kernel for each instruction set.
+"""
+
+import mmap
+import subprocess
+import sys
+import textwrap
+
+import accuracy
+import cases
+import jax
+import numpy as np
+import pytest
+from cases import Case
+from numpy.testing import assert_allclose
+
+import jax_metalqr as mq
+from jax_metalqr import _measure
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="sets limits as Linux does")
+
+
+def qr(a, case):
+    a = jax.device_put(a, jax.devices("cpu")[0])
+    result = mq.qr(a, case.mode, positive=case.positive, backend="cpu")
+    return jax.device_get(jax.tree.leaves(result))
+
+
+def run_alone(script):
+    """In a process of its own, which is stopped if it hangs."""
+    subprocess.run([sys.executable, "-P", "-c", textwrap.dedent(script)], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("mode", ["reduced", "raw"])
+def test_a_root_that_is_tall_itself_takes_deficient_rank(mode):
+    case = Case(70001, 35, "float32", mode)
+    names = ["zero columns", "upper", "ones"]
+    a = cases.matrices(case, names)
+    assert not accuracy.faults(a, qr(a, case), case, names)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_tsqr_gives_lapacks_reflectors(dtype):
+    case = Case(9000, 13, dtype, "raw")
+    a = cases.matrices(case, ["normal", "upper", "identity", "zero rows"])
+    for matrix, *ours in zip(a, *qr(a, case), strict=True):
+        for x, expected in zip(ours, _measure.lapack(matrix, "raw"), strict=True):
+            assert_allclose(x, expected, atol=1e-11)
+
+
+def test_leaves_may_differ_in_scale_by_the_whole_range():
+    case = Case(9000, 12)
+    a = cases.matrices(case, ["normal"])
+    a[..., :4] *= np.logspace(-36, 36, case.rows, dtype="float32")[:, None]
+    a[..., 4:8] *= np.logspace(36, -36, case.rows, dtype="float32")[:, None]
+    a[..., 8:] *= 1e-33
+    a[:, 3000:6000, 8:] = 0
+    assert not accuracy.faults(a, qr(a, case), case)
+
+
+@on_linux
+def test_more_than_2_to_the_31_elements():
+    case = Case(1 << 16, 1, mode="r")
+    count = (1 << 31) // case.rows + 3
+    # Private pages that are only read all share one page of zeros.
+    memory = mmap.mmap(-1, 4 * count * case.rows, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    a = np.frombuffer(memory, "float32").reshape(count, case.rows, 1)
+    a[-1] = 1
+    r = mq.qr(jax.dlpack.from_dlpack(a, copy=False), "r", backend="cpu")
+    assert_allclose(np.ravel(r), [0] * (count - 1) + [-256], rtol=1e-6)
+
+
+@on_linux
+@pytest.mark.parametrize("cores", [1, 64])
+def test_concurrent_calls_on_several_devices_finish_with_the_same_bits(cores):
+    run_alone(f"""
+        import os
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])
+        from concurrent.futures import ThreadPoolExecutor
+        import jax, numpy as np, jax_metalqr as mq
+        jax.config.update("jax_num_cpu_devices", min({cores}, 4))
+
+        rng, devices = np.random.default_rng(0), jax.devices("cpu")
+        shapes = [(300, 300), (5000, 8, 8), (9000, 20)]
+        inputs = [rng.standard_normal(shape, "float32") for shape in shapes]
+        factor = jax.jit(lambda xs: [mq.qr(x, backend="cpu").Q for x in xs])
+
+        def bits(turn):
+            results = factor(jax.device_put(inputs, devices[turn % len(devices)]))
+            return b"".join(np.asarray(x).tobytes() for x in results)
+
+        with ThreadPoolExecutor(8) as pool:
+            assert len(set(pool.map(bits, range(32)))) == 1
+    """)
+
+
+@on_linux
+def test_running_out_of_memory_is_an_error_that_the_process_survives():
+    run_alone("""
+        import pathlib, resource
+        import jax, numpy as np, pytest, jax_metalqr as mq
+        jax.config.update("jax_platforms", "cpu")
+
+        a = jax.numpy.ones((1 << 25, 2), "float32")  # R is tiny; the workspace is a copy of this
+        factor = jax.jit(lambda a: mq.qr(a, "r", backend="cpu"))
+        expected = np.asarray(factor(a))
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + a.nbytes // 2, limits[1]))
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jax_metalqr: out of memory"):
+            factor(a).block_until_ready()
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert (np.asarray(factor(a)) == expected).all()
+    """)
