@@ -110,7 +110,8 @@ def test_running_out_of_memory_is_an_error_that_the_process_survives():
         limits = resource.getrlimit(resource.RLIMIT_AS)
         used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + a.nbytes // 2, limits[1]))
-        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jax_metalqr: out of memory"):
+        errors = (jax.errors.JaxRuntimeError, ValueError)
+        with pytest.raises(errors, match="jax_metalqr: out of memory"):
             factor(a).block_until_ready()
         resource.setrlimit(resource.RLIMIT_AS, limits)
         assert (np.asarray(factor(a)) == expected).all()
