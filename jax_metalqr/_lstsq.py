@@ -42,6 +42,8 @@ def _lstsq(a: Array, b: Array) -> Array:
             f"For a of shape {a.shape}, b must be [..., {m}] with fewer dimensions than a, or else "
             f"[..., {m}, p]; got {b.shape}."
         )
+    if b.ndim > a.ndim:  # unlike a broadcast, this does not copy the factors
+        return jax.vmap(_lstsq, (None, 0))(a, b)
     (a, b), dtype = _arguments.promote(a=a, b=b[..., None] if vectors else b)
     _arguments.check_matrices("b", b.shape)
     a, b = _arguments.equal_ranks(a=a, b=b)

@@ -42,6 +42,8 @@ def _ormqr(h: Array, tau: Array, c: Array, left: bool, transpose: bool) -> Array
             f"c must have {m} {'rows' if left else 'columns'}, as h has {m} rows; got {c.shape}. "
             "The h of mode 'raw' must be transposed first."
         )
+    if c.ndim > max(h.ndim, tau.ndim + 1):  # unlike a broadcast, this does not copy the reflectors
+        return jax.vmap(lambda c: _ormqr(h, tau, c, left, transpose))(c)
     (h, tau, c), dtype = _arguments.promote(h=h, tau=tau, c=c)
     h, tau, c = _batched.align(*_arguments.equal_ranks(h=h, tau=tau[..., None], c=c))
     return multiply(h, tau[..., 0], c, left=left, transpose=transpose).astype(dtype)

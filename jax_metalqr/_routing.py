@@ -11,9 +11,10 @@ from jax_metalqr._plan import Gpu, Plan, Problem
 # Where JAX has a QR of its own.
 VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
-# A thread's work in the solve kernel grows as the square of this. Past it, libraries do better.
+# A thread's work in the solve kernel grows as the square of the width. This limit is an estimate.
 _WIDEST_SOLVE = 256
-# The side up to which the CPU's solve and pullback beat the libraries on a lone matrix.
+# The side of a lone matrix up to which one thread does its solve or pullback. On two cores that wins
+# up to 1024, but the libraries gain with more.
 _THREAD_SIDE = 256
 
 

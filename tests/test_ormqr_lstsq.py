@@ -74,11 +74,11 @@ def test_lstsq_takes_vectors(b_shape):
 
 
 @pytest.mark.parametrize("shape", [(9, 4), (4, 9)])
-def test_vmap_over_right_sides_factors_once_and_copies_nothing(shape):
+def test_many_right_sides_share_one_copy_of_the_factors(shape):
     a, b = normal(*shape), normal(shape[0], 11, 2, seed=1)
     solve = jax.vmap(mq.lstsq, (None, 1))
     assert_same(solve(a, b), np.linalg.pinv(a) @ b.swapaxes(0, 1))
-    assert "11x4x9" not in stablehlo(solve, a, b)
+    assert "11x4x9" not in stablehlo(solve, a, b) + stablehlo(mq.lstsq, a, b.swapaxes(0, 1))
 
 
 def test_vmap_over_matrices_with_one_right_side():
