@@ -13,7 +13,7 @@ VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 # A thread's work in the solve kernel grows as the square of the width. This limit is an estimate.
 _WIDEST_SOLVE = 256
-# The side of a lone matrix up to which one thread does its solve or pullback. On two cores that wins
+# The side of a lone matrix up to which one thread does its solve or pullback. On two cores it wins
 # up to 1024, but the libraries gain with more.
 _THREAD_SIDE = 256
 
