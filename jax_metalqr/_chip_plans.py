@@ -13,7 +13,7 @@ from jax_metalqr._teams import Parameters, Team, divide_up, power_of_two, round_
 _EXACT_WORK = 1 << 24
 # Stages are unrolled. With more of them, compiling takes seconds and code outgrows its cache.
 _MOST_STAGES = 10
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _LINE_BYTES = 32, 128  # what memory moves at least, and at once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Design:
 
     @property
     def threads(self) -> int:
-        return self.team.threads if self.team.threads > 32 else 32 if self.staged else 64
+        return self.team.threads if self.team.threads > 32 else 32 if self.small else 64
 
     def registers(self) -> int:
         """An estimate of what a thread needs: the tile, a vector, and scalars for each column."""
@@ -105,15 +105,15 @@ class Design:
         moved = (m * n + m * inner + k * n) * problem.dtype.itemsize * 32 / team.threads
         counts["staged" if self.staged else "entry"] = team.row_slots * team.column_slots * words
         counts["byte"] = moved
-        counts["sector"] = 0 if self.staged else moved / self.run_bytes
+        counts["line"] = 0 if self.staged else moved / self.run_bytes
         return counts
 
     @property
     def run_bytes(self) -> int:
-        """How much of a memory sector a direct access uses."""
+        """How much of a line of memory a direct access uses."""
         team, n = self.team, self.problem.columns
         run = n * team.row_threads if team.column_threads >= n else team.column_threads
-        return min(run * self.problem.dtype.itemsize, _SECTOR_BYTES)
+        return min(run * self.problem.dtype.itemsize, _LINE_BYTES)
 
     def residents(self, table: Table) -> float:
         """SIMD-groups that a core holds at once."""
@@ -129,12 +129,12 @@ class Design:
         """Issuing instructions, moving memory, and each round of residents' chain of steps."""
         cost = {name: count * getattr(table.costs, name) for name, count in self.counts().items()}
         waiting = sum(cycles for name, cycles in cost.items() if name.startswith("wait"))
-        issued = sum(cost.values()) - waiting - cost["byte"] - cost["sector"]
+        issued = sum(cost.values()) - waiting - cost["byte"] - cost["line"]
         groups = divide_up((self.problem.batch or 1 << 20) * self.team.threads, self.threads)
         on_core = divide_up(groups, gpu.cores) * self.threads / 32
         chain = issued * max(self.team.threads / 128, table.costs.alone) + waiting
         latency = chain * max(on_core / self.residents(table), 1)
-        return on_core * (issued / 4 + cost["byte"] + cost["sector"]) + latency
+        return on_core * (issued / 4 + cost["byte"] + cost["line"]) + latency
 
 
 def designs(problem: Problem, table: Table) -> Iterator[Design]:
@@ -158,7 +158,7 @@ def designs(problem: Problem, table: Table) -> Iterator[Design]:
             design = Design(problem, team, stage, exact, staged=False)
             options = [design]
             if design.small:  # whose rows of R leave one by one, so each must fill its sectors
-                options = options[: design.run_bytes == _SECTOR_BYTES]
+                options = options[: design.run_bytes >= _SECTOR_BYTES]
                 options.append(dataclasses.replace(design, staged=True))
             yield from (option for option in options if option.bound(table))
 

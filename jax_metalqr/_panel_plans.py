@@ -141,7 +141,8 @@ class Planner:
 
     @property
     def block(self) -> int:
-        return _BLOCK if self.problem.columns > 4 * _BLOCK else _BLOCK // 2
+        """Reflectors in a compact WY block: about a sixteenth of them all."""
+        return min(max(power_of_two(self.problem.columns // 16), _BLOCK // 2), 2 * _BLOCK)
 
     def holds(self, height: int) -> bool:
         """Whether a team holds a column of this height, and scratch a reflector."""

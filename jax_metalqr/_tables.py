@@ -7,21 +7,21 @@ import dataclasses
 class Costs:
     """The cycles that a core spends on an on-chip kernel, for each of the things it counts."""
 
-    multiply: float = 0.419
-    shuffle: float = 1.67
-    posted: float = 0.949
-    handed: float = 0.934
-    step: float = 18.2
-    small_step: float = 13.1
-    masked: float = 6.67
-    entry: float = 14.2
-    staged: float = 25.2
-    wait: float = 51.9
-    wait_per_level: float = 26.0
-    wait_per_barrier: float = 149.0
-    byte: float = 0.0315
-    sector: float = 0.256
-    alone: float = 2.68
+    multiply: float = 0.418
+    shuffle: float = 1.46
+    posted: float = 0.823
+    handed: float = 1.0
+    step: float = 27.4
+    small_step: float = 24.8
+    masked: float = 6.01
+    entry: float = 17.8
+    staged: float = 28.7
+    wait: float = 8.07
+    wait_per_level: float = 24.5
+    wait_per_barrier: float = 171.0
+    byte: float = 0.0252
+    line: float = 0.264
+    alone: float = 2.77
 
 
 @dataclasses.dataclass(frozen=True)

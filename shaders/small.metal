@@ -14,15 +14,14 @@
 #include "staging.h"
 #include "tile_io.h"
 
-template <typename T, int Rows, int Columns, int StageLength, int Form, bool Positive, int Roomy>
+template <typename T, int Rows, int Columns, int StageLength, int Form, bool Positive>
 struct Small {
   static CONSTEXPR int kRows = Rows, kColumns = Columns, kLength = StageLength;
   static CONSTEXPR int kPivots = smaller(Rows, Columns);
   static CONSTEXPR int kInner = Form == kComplete ? Rows : kPivots;  // Q's columns and R's rows
   static CONSTEXPR bool kFormsQ = Form == kReduced || Form == kComplete, kIsRaw = Form == kRaw;
   static CONSTEXPR bool kPositive = Positive;
-  static CONSTEXPR int kWidth = 16 / sizeof(T), kHeader = divide_up(sizeof(Reflector<T>), 16),
-                       kRoomy = Roomy * 4;
+  static CONSTEXPR int kWidth = 16 / sizeof(T), kHeader = divide_up(sizeof(Reflector<T>), 16);
 };
 
 // In scratch, a reflector's scalars come first, and then its column.
@@ -72,7 +71,12 @@ INLINE Reflector<T> take_pivot(const THREAD Tile& tile, int j, SHARED Pack<T>* b
   gpu::simd_barrier();
   collect<0, Height, 1>(box, v);
   dot_products<1, Height, 0, Left, Right>(tile, v, w);
-  const Real<T> squares = from_column(tile, j, real_part(w[Left]));
+  // These maxima change nothing. They keep the compiler from rushing the pivot's sum ahead of the
+  // others, which would fetch each entry of v from the register file once for every column.
+  Real<T> squares = real_part(w[Left]);
+  UNROLL for (int c = Left + 1; c < Right; ++c) squares =
+      gpu::fmax(squares, -gpu::fabs(real_part(w[c])));
+  squares = from_column(tile, j, squares);
   Reflector<T> h = reflector_for(v[0], squares, true);
   diagonal = h.beta;
   if (gpu::any(is_tiny(squares))) {
@@ -113,10 +117,6 @@ INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool w
       if (writes & (own < S::kColumns) & (!S::kIsRaw || own >= j))
         row[c * kLanes * kColumnStride] = entry;
     }
-    if constexpr (kHeight * (kSlots - kLeft + 1) * sizeof(T) > S::kRoomy) {
-      gpu::simd_barrier();  // keeps the compiler from holding v in registers instead
-      collect<0, kHeight, 1>(stash + S::kHeader, v);
-    }
     UNROLL for (int i = 1; i <= kHeight; ++i) {
       UNROLL for (int c = kLeft; c < kSlots; ++c) {
         tile.at[i - 1][c] = i < kHeight ? multiply_add(v[i], -w[c], tile.at[i][c]) : scalar<T>(0);
@@ -156,10 +156,6 @@ INLINE void form_q(THREAD Tile& tile, const SHARED Pack<T>* stash) {
     const T top = scalar<T>(column_of(tile, kLeft) != j ? 0 : S::kPositive ? sign_of(h) : 1);
     w[kLeft] = multiply_add(conjugate(h.head), top, w[kLeft]);
     UNROLL for (int c = kLeft; c < kSlots; ++c) w[c] = w[c] * h.gain;
-    if constexpr (kHeight * (kSlots - kLeft + 1) * sizeof(T) > S::kRoomy) {
-      gpu::simd_barrier();
-      collect<0, kHeight, 1>(stash + S::kHeader, v);
-    }
     UNROLL for (int i = kHeight - 1; i > 0; --i) {
       UNROLL for (int c = kLeft; c < kSlots; ++c) {
         tile.at[i][c] = multiply_add(v[i], -w[c], tile.at[i - 1][c]);
@@ -192,9 +188,9 @@ INLINE auto own_matrix(Assignment<T> job, Pointer batch) {
 }
 
 template <typename Tile, int Threads, int Staging, int Stash, int Rows, int Columns,
-          int StageLength, int Form, bool Positive, int Roomy, typename T>
+          int StageLength, int Form, bool Positive, typename T>
 INLINE void small(CONSTANT Params& p, Context<T> c) {
-  using S = Small<T, Rows, Columns, StageLength, Form, Positive, Roomy>;
+  using S = Small<T, Rows, Columns, StageLength, Form, Positive>;
   constexpr int kLanes = Tile::kThreads, kTeams = Threads / kLanes, kNeighbours = 32 / kLanes;
   constexpr int kSlots = divide_up(Columns, kLanes), kInnerSlots = divide_up(S::kInner, kLanes);
   constexpr int kASize = Rows * Columns, kQSize = Rows * S::kInner;

@@ -74,14 +74,20 @@ INLINE T combine(T x, T y) {
   return Kind == kSum ? x + y : scalar<T>(gpu::fmax(real_part(x), real_part(y)));
 }
 
+// Reduces values [First, End) over `Lanes` lanes that lie `Stride` apart.
+template <Reduction Kind, int First, int End, int Lanes, int Stride, typename T, int Count>
+INLINE void reduce_over_lanes(THREAD T (&values)[Count]) {
+  UNROLL for (int step = 1; step < Lanes; step *= 2) {
+    UNROLL for (int c = First; c < End; ++c) {
+      values[c] = combine<Kind>(values[c], from_lane_xor(values[c], step * Stride));
+    }
+  }
+}
+
 // Reduces values [First, End) over the threads that share a column. All get the same bits.
 template <Reduction Kind, int First, int End, typename Tile, typename T, int Count>
 INLINE void reduce_over_rows(THREAD Tile& tile, THREAD T (&values)[Count]) {
-  UNROLL for (int step = 1; step < Tile::kRowLanes; step *= 2) {
-    UNROLL for (int c = First; c < End; ++c) {
-      values[c] = combine<Kind>(values[c], from_lane_xor(values[c], step * Tile::kColumnLanes));
-    }
-  }
+  reduce_over_lanes<Kind, First, End, Tile::kRowLanes, Tile::kColumnLanes>(values);
   if constexpr (Tile::kRowsSpread) {
     // The sets alternate, so the next call's barrier keeps this set from being written too early.
     using Partials = Pack<T, Tile::kPartialsPerThread>;
@@ -92,15 +98,16 @@ INLINE void reduce_over_rows(THREAD Tile& tile, THREAD T (&values)[Count]) {
     UNROLL for (int c = First; c < End; ++c) own.at[c] = values[c];
     if (tile.index % 32 < Tile::kColumnThreads) set[tile.index / 32 * Tile::kColumnThreads] = own;
     gpu::scratch_barrier();
-    UNROLL for (int c = First; c < End; ++c) values[c] = -scalar<T>(0);
-    // A few at a time, so that loads that wait do not crowd the tile out of the registers.
-    constexpr int kGroups = Tile::kThreads / 32;
-    constexpr int kAtOnce = smaller(kGroups, (End - First) * sizeof(T) > 8 ? 4 : 8);
-    ROLLED for (int first = 0; first < kGroups; first += kAtOnce) {
-      UNROLL for (int group = 0; group < kAtOnce; ++group) {
-        const Partials other = set[(first + group) * Tile::kColumnThreads];
-        UNROLL for (int c = First; c < End; ++c) values[c] = combine<Kind>(values[c], other.at[c]);
+    // Where there are many parts, the lanes of a column share them out and reduce once more.
+    constexpr int kGroups = Tile::kThreads / 32,
+                  kLanes = kGroups * (End - First) <= 16 ? 1 : smaller(kGroups, Tile::kRowLanes);
+    set += (tile.row_thread & (kLanes - 1)) * Tile::kColumnThreads;
+    UNROLL for (int group = 0; group < kGroups; group += kLanes) {
+      const Partials other = set[group * Tile::kColumnThreads];
+      UNROLL for (int c = First; c < End; ++c) {
+        values[c] = group == 0 ? other.at[c] : combine<Kind>(values[c], other.at[c]);
       }
     }
+    reduce_over_lanes<Kind, First, End, kLanes, Tile::kColumnLanes>(values);
   }
 }

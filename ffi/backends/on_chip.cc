@@ -5,7 +5,6 @@
 //   threads     of a threadgroup, where a team is part of a SIMD-group
 //   exact       1 compiles for this shape, as small.metal needs; 0 for all that the tile holds
 //   staged      1 has small.metal move matrices through scratch
-//   roomy       registers of tile and vector above which small.metal reads the vector twice
 //   ahead       kilobytes by which small.metal prefetches its input
 //   registers   the most that a thread should get
 
@@ -33,7 +32,7 @@ std::optional<Kernel> small_kernel(const Problem& p, const Team& team, int64_t t
   const int64_t scratch = threads / team.threads() * (staging + stash * team.pack());
   return make_kernel("small", p.dtype, {threads, scratch, plan.get("registers")}, limits,
                      team.type(), threads, staging, stash, p.rows, p.columns, stage, p.mode,
-                     p.positive, plan.get("roomy", 999));
+                     p.positive);
 }
 
 std::optional<Kernel> tile_kernel(const Problem& p, const Team& team, int64_t threads, int stage,

@@ -8,6 +8,8 @@ constexpr size_t kLongestProgram = 1 << 18;
 
 // Sums of equal terms err in one direction, so a product's sum is cut at least this often.
 constexpr int64_t kLongestSum = 2048;
+// A shorter run costs more to write out and add up than it saves.
+constexpr int64_t kShortestSum = 128;
 
 Team extracting_team(Dtype dtype) { return {dtype, 8, 16, 4, 4}; }
 
@@ -78,7 +80,7 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
   const int64_t size = int64_t{params.rows} * params.columns;
   int64_t runs = 1;
   if (split && size <= kLongestSide) {
-    runs = std::min({plan.get("groups") / tiles, params.count / (4 * depth), spare / size});
+    runs = std::min({plan.get("groups") / tiles, params.count / kShortestSum, spare / size});
     runs = std::max(runs, divide_up(params.count, kLongestSum));
   }
   params.leaf_size = round_up(divide_up(params.count, std::max<int64_t>(runs, 1)), depth);
