@@ -35,7 +35,7 @@ def dtypes_of(gpu):
 
 def plan_and_program(gpu, problem, backend=None, positive=False, adjoint=False):
     """What a GPU would run, or (None, None) if no kernel takes the problem."""
-    plan = _gpu_plans.plan(problem, gpu, backend)
+    plan = _routing.gpu_plan(problem, gpu, backend)
     if plan is None:
         return None, None
     sizes = (problem.dtype.name, problem.rows, problem.columns)

@@ -40,7 +40,7 @@ def test_kernels_that_factor(target, boundary):
 
 
 @pytest.mark.parametrize("dtype", cases.DTYPES[:2])
-@pytest.mark.parametrize(("rows", "columns"), [(12, 5), (100, 64), (2000, 30)])
+@pytest.mark.parametrize(("rows", "columns"), [(12, 5), (32, 32), (100, 64), (2000, 30)])
 @pytest.mark.parametrize("operation", ["apply", "solve", "pullback"])
 def test_other_kernels(operation, rows, columns, dtype):
     problem = Problem(operation, np.dtype(dtype), None, rows, columns, reflectors=columns)
