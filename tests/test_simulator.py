@@ -152,6 +152,11 @@ def test_right_kernels_run(name, checks):
 
 @pytest.mark.parametrize("name", WRONG)
 def test_planted_faults_are_reported_in_any_order(name):
+    if (
+        name in ("misaligned copy", "two barriers")
+        and "clang" in simulator.runtime.compiler_version()
+    ):
+        pytest.skip("clang leaves a struct's assignment unchecked, and merges equal branches")
     for seed in range(4):
         with pytest.raises(simulator.Fault, match=WRONG[name][1]):
             run(name, seed=seed)

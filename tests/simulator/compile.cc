@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr char kFlags[] =
     " -std=c++17 -O1 -g1 -fPIC -fno-exceptions -fno-math-errno -fno-strict-aliasing -w"
-    " -ftrivial-auto-var-init=pattern"
+    " -ftrivial-auto-var-init=pattern -fno-optimize-sibling-calls"
 #ifndef __clang__
     " -fno-thread-jumps -fno-tree-ch"
 #endif

@@ -16,6 +16,7 @@ import platformdirs
 FOLDER = pathlib.Path(__file__).parent
 INCLUDE = FOLDER / "include"  # holds the stand-in for metal_stdlib
 POISON = 0x7FF8DEAD  # a NaN as a float, and twice over as a double
+COMPILER = shlex.split(os.environ.get("CXX", "c++")) + ["-mfma"] * (platform.machine() == "x86_64")
 
 
 class Fault(Exception):
@@ -36,13 +37,14 @@ class _Dispatch(ctypes.Structure):
     )
 
 
+def compiler_version():
+    return subprocess.check_output([*COMPILER, "--version"], text=True)
+
+
 @functools.cache
 def library():
     """The path of the shared library that `simulator.h` describes, built if need be."""
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
-    if platform.machine() == "x86_64":
-        compiler.append("-mfma")
-    key = hashlib.sha256(subprocess.check_output([*compiler, "--version"]))
+    key = hashlib.sha256(compiler_version().encode())
     for path in sorted(FOLDER.rglob("*")):
         if path.suffix in (".h", ".cc") or path.name in ("metal_stdlib", "runtime.py"):
             key.update(path.read_bytes())
@@ -54,10 +56,10 @@ def library():
             shutil.copytree(INCLUDE, cache / "include", dirs_exist_ok=True)
             name = f"-install_name,{built}" if platform.system() == "Darwin" else "-Bsymbolic"
             flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fno-semantic-interposition"]
-            macros = [f'-DSIM_COMPILER="{shlex.join(compiler)}"', f"-DSIM_POISON={POISON}"]
+            macros = [f'-DSIM_COMPILER="{shlex.join(COMPILER)}"', f"-DSIM_POISON={POISON}"]
             partial = cache / "partial.so"
             files = [*FOLDER.glob("*.cc"), "-ldl", "-o", partial]
-            subprocess.run([*compiler, *flags, f"-Wl,{name}", *macros, *files], check=True)
+            subprocess.run([*COMPILER, *flags, f"-Wl,{name}", *macros, *files], check=True)
             partial.rename(built)
     return built
 
