@@ -20,7 +20,7 @@ INLINE void block_factor(CONSTANT Params& p, Context<T> c) {
     taus[s] = readable(c, p.tau, matrix)[smaller(s * 32 + lane, size - 1)];
   }
   UNROLL for (int s = 0; s < Slots; ++s) {
-    constexpr int kAhead = 64 / sizeof(T);  // rows of G that are loaded together
+    constexpr int kAhead = (Slots > 4 ? 32 : 64) / sizeof(T);  // rows of G that are loaded together
     const int end = smaller(size, (s + 1) * 32);
     ROLLED for (int first = larger(s * 32, i & -kAhead); first < end; first += kAhead) {
       T rows[kAhead][Slots];
