@@ -33,13 +33,13 @@ def dtypes_of(gpu):
     return cases.DTYPES[:2] if gpu.family == "apple" else cases.DTYPES
 
 
-def plan_and_program(gpu, problem, backend=None, positive=False, adjoint=False):
+def plan_and_program(gpu, problem, backend=None, positive=False):
     """What a GPU would run, or (None, None) if no kernel takes the problem."""
     plan = _routing.gpu_plan(problem, gpu, backend)
     if plan is None:
         return None, None
     sizes = (problem.dtype.name, problem.rows, problem.columns)
-    options = (problem.mode, positive, problem.reflectors, adjoint)
+    options = (problem.mode, positive, problem.reflectors)
     return plan, _native.program(plan.backend, plan.attribute, gpu.limits, *sizes, *options)
 
 

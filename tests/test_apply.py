@@ -31,8 +31,8 @@ def test_each_column_is_accurate_at_any_scale(gpu, case, columns, transposed):
     families = ["graded columns", "huge", "tiny", "normal"]
     c = cases.matrices(Case(case.rows, columns, case.dtype), families)
     problem = Problem("apply", a.dtype, len(a), case.rows, columns, reflectors=tau.shape[1])
-    _, program = targets.plan_and_program(gpu, problem, adjoint=transposed)
-    (ours,) = simulator.run(program, [h, tau, c], [c.shape])
+    plan, _ = targets.plan_and_program(gpu, problem)
+    ours = simulator.apply(h, tau, c, plan.backend, plan, gpu.limits, transposed)
 
     scale = abs(c).max(axis=1, keepdims=True)
     exact, ours = accuracy.widened(c) / scale, accuracy.widened(ours) / scale
