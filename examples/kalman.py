@@ -18,6 +18,8 @@ import jax_metalqr as mq
 jax.config.update("jax_enable_x64", True)
 
 TRACKS, STEPS, SEEN = 1024, 50, 3
+# On a CPU, larger batches can deadlock the LAPACK calls of plain jax 0.10.
+AT_ONCE = 128 if jax.default_backend() == "cpu" else TRACKS
 MOTION = np.kron([[1, 1], [0, 1]], np.eye(SEEN))  # the state is position, then velocity
 KICK = np.kron([[0.5, 1]], np.eye(SEEN))  # the effect of a random acceleration
 
@@ -45,7 +47,8 @@ def negative_log_likelihood(qr: Callable, spread: float, levels: Array, track: A
 
 
 def value_and_gradient(qr: Callable, spread: float) -> Callable:
-    return jax.vmap(jax.value_and_grad(functools.partial(negative_log_likelihood, qr, spread)))
+    one = jax.value_and_grad(functools.partial(negative_log_likelihood, qr, spread))
+    return lambda *batch: jax.lax.map(lambda x: one(*x), batch, batch_size=AT_ONCE)
 
 
 rng = np.random.default_rng(0)

@@ -104,8 +104,8 @@ def _factor_jvp(
             "QR has no derivative in mode 'raw'. Use mode 'reduced', 'complete' or 'r'."
         )
     a, da = primals[0], ad.instantiate_zeros(tangents[0])
-    # A plain backend is named to keep the handlers out. Any other need not suit the helper calls.
-    helper = backend if backend in ("vendor", "xla") else None
+    # `xla` promises plain operations throughout. Any other backend need not suit the helper calls.
+    helper = backend if backend == "xla" else None
     if mode == "complete" and a.shape[-2] > a.shape[-1]:
         results, derivatives = _complete_jvp(a, da, positive, backend, helper)
         return list(results), list(derivatives)

@@ -63,7 +63,10 @@ def route(
 
 def _suits_one_thread(problem: Problem) -> bool:
     """Whether a thread for each matrix beats the libraries, whose threads share one."""
-    side = problem.columns if problem.operation == "solve" else min(problem.rows, problem.columns)
+    if problem.operation == "solve":
+        # A batch never goes to JAX's solve: in jax 0.10, two such calls at once can deadlock.
+        return problem.batch != 1 or problem.columns <= _THREAD_SIDE
+    side = min(problem.rows, problem.columns)
     return side <= _THREAD_SIDE * min(problem.batch or math.inf, 4)
 
 

@@ -22,7 +22,7 @@ def check(pull_back, shape, dtype, with_q):
     a[3:4] = q[3:4] = np.nan
     cotangents = [normal(*x.shape, dtype=dtype, seed=1) for x in ([q, r] if with_q else [r])]
     (expected,) = jax.jit(_derivatives._plain_pullback, static_argnames="backend")(
-        a, q, r, *cotangents, backend="vendor"
+        a, q, r, *cotangents, backend=None
     )
     actual, clean = np.asarray(pull_back(a, q, r, *cotangents)), np.arange(batch) != 3
     error, size = (abs(x[clean]).max(1) for x in (actual - expected, np.asarray(expected)))

@@ -54,6 +54,7 @@ def test_a_mac_gives_large_calls_to_the_gpu(shape):
         (problem(9, 8, 8, operation="solve"), "cuda", H100, "solve"),
         (problem(1, 8, 4096, operation="solve"), "cuda", H100, "vendor"),
         (problem(1, 8, 4096, operation="solve"), "cpu", None, "vendor"),
+        (problem(2, 8, 4096, operation="solve"), "cpu", None, "cpu"),
         (problem(9, 8, 8, operation="pullback"), "cuda", H100, "pullback"),
         (problem(9, 99, 99, operation="pullback"), "cuda", H100, "vendor"),
         (problem(9, 99, 99, operation="pullback"), "cpu", MAC, "cpu"),
