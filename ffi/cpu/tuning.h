@@ -3,6 +3,7 @@
 // Work is counted in flops: float32 operations at the rate of a matrix product.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace metalqr::cpu::tuning {
@@ -16,6 +17,9 @@ inline constexpr int kColumnSlowdown = 4;       // of the column kernels, beside
 
 // The largest buffer that is fetched ahead of its use.
 inline constexpr int64_t kPrefetchBytes = 512 << 10;
+
+// From this size, a group of strips and a panel no longer stay in the second-level cache.
+inline constexpr size_t kFarStripBytes = 96 << 10;
 
 // One matrix in each lane.
 inline constexpr int kLanesPerMatrix = 4;          // the sparsest use of the lanes that pays

@@ -28,7 +28,7 @@ class BlockUpdate {
   // Fills T, given V.
   static void make_t(const Panel<T>& panel, const T* tau) {
     V gram[kW];
-    project<1>(panel, panel.v, 0, panel.rows, gram);
+    project<1, false>(panel, panel.v, 0, panel.rows, gram);
     for (int j = 0; j < panel.count; ++j) extend_t<T>(panel.t, j, tau[j], gram[j]);
     set_to_zero<T>(panel.t + panel.count, kW - panel.count);
   }
@@ -84,24 +84,39 @@ class BlockUpdate {
         return apply_up_to<kStrips - 1>(panel, adjoint, c, nonzero_rows, ahead);
     }
     V y[kStrips * kW], z[kStrips * kW];
-    project<kStrips>(panel, c.data, c.stride, min(panel.rows, nonzero_rows), y);
+    const int64_t rows = min(panel.rows, nonzero_rows);
+    const bool far = kStrips == kTileStrips && rows * sizeof(V) >= tuning::kFarStripBytes;
+    (far ? project<kTileStrips, true> : project<kStrips, false>)(panel, c.data, c.stride, rows, y);
     weigh<kStrips>(panel, adjoint, y, z);
     add_v_times<kStrips>(panel, z, c.data, c.stride, ahead);
   }
 
-  // Y = V^H C, over the first `rows` rows.
-  template <int kStrips>
+  // The row one piece on, which may lie past the strip's end.
+  static INLINE void prefetch_row(const V* row) {
+    UNROLL for (size_t line = 0; line < sizeof(V); line += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(row + kSumPiece) + line);
+    }
+  }
+
+  // Y = V^H C, over the first `rows` rows. The first tile of a piece reads new rows faster than the
+  // outer caches give them, so if they are `kFar`, they are fetched during the piece before.
+  template <int kStrips, bool kFar>
   static NOINLINE void project(const Panel<T> panel, const V* c, int64_t stride, int64_t rows,
                                V* y) {
     for (int64_t i = 0; i < rows; i += kSumPiece) {
       for (int j = 0; j < panel.count; j += kTileRows) {
         const int64_t top = max<int64_t>(i, j);  // V is zero above its diagonal
         const V* const v = panel.v + top;
+        const auto entry = [=](int r, int64_t k) INLINED {
+          if (kFar && r == 0) {
+            prefetch_row(v + k);
+            UNROLL for (int s = 0; s < kStrips; ++s) prefetch_row(c + s * stride + top + k);
+          }
+          return v[k][j + r];
+        };
         Tile<kStrips> tile;
         tile.clear();
-        tile.template accumulate<true>(
-            min(i + kSumPiece, rows) - top, [=](int r, int64_t k) { return v[k][j + r]; }, c + top,
-            stride);
+        tile.template accumulate<true>(min(i + kSumPiece, rows) - top, entry, c + top, stride);
         if (i > 0) tile.for_each([=](V& x, int r, int s) { x = x + y[s * kW + j + r]; });
         tile.for_each([=](V& x, int r, int s) { y[s * kW + j + r] = x; });
       }
