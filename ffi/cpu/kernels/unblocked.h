@@ -80,7 +80,8 @@ struct Unblocked {
 
  private:
   using Limits = Range<typename Loops::R>;
-  static constexpr int kBlock = 4;  // columns
+  // Columns. Each keeps two entries in registers.
+  static constexpr int kBlock = kIsComplex<Z> && kRegisters < 32 ? 2 : 4;
 
   void scale_columns(int64_t columns, Z* units) const {
     for (int64_t j = 0; j < columns; ++j) {
@@ -100,12 +101,13 @@ struct Unblocked {
   };
 
   // Multiplies the columns from `first` up to `end`, at most kBlock, by a product.
+  template <int kColumns = kBlock>
   INLINE void reflect(const Product& product, int64_t first, int64_t end) const {
-    if (product.first == product.end) return;
-    if (end - first == 4) reflect_columns<4>(product, column(first));
-    if (end - first == 3) reflect_columns<3>(product, column(first));
-    if (end - first == 2) reflect_columns<2>(product, column(first));
-    if (end - first == 1) reflect_columns<1>(product, column(first));
+    if (end - first == kColumns) {
+      if (product.first < product.end) reflect_columns<kColumns>(product, column(first));
+    } else if constexpr (kColumns > 1) {
+      reflect<kColumns - 1>(product, first, end);
+    }
   }
 
   // c -= tau v (v^H c) for each reflector in turn, where v's entry on the diagonal stands for 1.
