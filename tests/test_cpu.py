@@ -41,9 +41,10 @@ def test_a_root_that_is_tall_itself_takes_deficient_rank(mode):
     assert not accuracy.faults(a, qr(a, case), case, names)
 
 
+@pytest.mark.parametrize("columns", [2, 13])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_tsqr_gives_lapacks_reflectors(dtype):
-    case = Case(9000, 13, dtype, "raw")
+def test_tsqr_gives_lapacks_reflectors(dtype, columns):
+    case = Case(9000, columns, dtype, "raw")
     a = cases.matrices(case, ["normal", "upper", "identity", "zero rows"])
     for matrix, *ours in zip(a, *qr(a, case), strict=True):
         for x, expected in zip(ours, _measure.lapack(matrix, "raw"), strict=True):
@@ -104,7 +105,7 @@ def test_running_out_of_memory_is_an_error_that_the_process_survives():
         import jax, numpy as np, pytest, jax_metalqr as mq
         jax.config.update("jax_platforms", "cpu")
 
-        a = jax.numpy.ones((1 << 25, 2), "float32")  # R is tiny; the workspace is a copy of this
+        a = jax.numpy.eye(30000, 1000)  # R is small, and the workspace nearly as large as this
         factor = jax.jit(lambda a: mq.qr(a, "r", backend="cpu"))
         expected = np.asarray(factor(a))
         limits = resource.getrlimit(resource.RLIMIT_AS)

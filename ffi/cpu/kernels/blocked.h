@@ -9,14 +9,6 @@
 
 namespace metalqr::cpu::VARIANT {
 
-// Zeroes a triangularized strip below the diagonal, down to row `rows`.
-template <typename T>
-void clear_below_diagonal(Row<T>* strip, int64_t diagonal, int64_t rows) {
-  for (int64_t i = diagonal + 1; i < rows; ++i) {
-    strip[i] = first_lanes_from(min<int64_t>(i - diagonal, kWidth<T>), Row<T>(0), strip[i]);
-  }
-}
-
 template <typename T>
 class Blocked {
  public:

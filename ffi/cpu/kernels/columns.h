@@ -73,60 +73,37 @@ struct ColumnLoops {
   }
 };
 
+// A thread's column-major copy of a matrix, with three more entries for each column.
 template <typename T>
-class Columns {
- public:
-  static void factor(const Shape& s, const Batch& batch, const Threads& threads) {
-    for_each_matrix(batch, threads, s.m, max(s.n, s.q_columns), s.flops(), s.k,
-                    [&](int64_t index, const Algorithms& x, T* spare) {
-                      const Factors<T> f(s, batch, index);
-                      T *const tau = s.raw ? f.tau : spare, *const signs = spare + s.n,
-                               *const units = signs + s.n;
-                      copy(f.a, view(x, s.n));
-                      x.factor(s, tau, signs, units);
-                      if (s.raw) return copy(view(x, s.n), f.h);
-                      for (int64_t i = 0; i < s.r_rows; ++i) {
-                        for (int64_t j = 0; j < s.n; ++j)
-                          f.r(i, j) = i <= j ? x.column(j)[i] : T(0);
-                      }
-                      x.form_q(s, tau, signs);
-                      copy(view(x, s.q_columns), f.q);
-                    });
+struct ColumnCopy : Unblocked<T, ColumnLoops<T>> {
+  T *tau, *signs, *units;
+
+  static int64_t size(int64_t rows, int64_t columns) {
+    return round_up((stride_for(rows) + 3) * columns, kCacheLine);
   }
 
-  static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
-    const double flops = 4.0 * p.rows * p.reflectors * p.columns;
-    for_each_matrix(batch, threads, p.rows, p.columns, flops,
-                    Algorithms::passes(p.reflectors, p.columns),
-                    [&](int64_t index, const Algorithms& x, T* spare) {
-                      const Operands<T> operands(p, batch, index);
-                      copy(operands.c, view(x, p.columns));
-                      x.apply(p, operands.h.data, p.rows, operands.tau, spare);
-                      copy(view(x, p.columns), operands.product);
-                    });
+  // The columns end on a vector's boundary.
+  ColumnCopy(int64_t rows, int64_t columns, T* workspace, Prefetcher& ahead)
+      : Unblocked<T, ColumnLoops<T>>{workspace + stride_for(rows) - rows, stride_for(rows), rows,
+                                     ahead},
+        tau(workspace + stride_for(rows) * columns),
+        signs(tau + columns),
+        units(signs + columns) {}
+
+  void load(const Matrix<T>& from) const { copy(from, corner_like(from)); }
+  void store(const Matrix<T>& to) const { copy(corner_like(to), to); }
+
+  void store_triangle(const Matrix<T>& to) const {
+    for (int64_t i = 0; i < to.rows; ++i) {
+      for (int64_t j = 0; j < to.columns; ++j) to(i, j) = i <= j ? this->column(j)[i] : T(0);
+    }
   }
 
  private:
-  using Algorithms = Unblocked<T, ColumnLoops<T>>;
+  static int64_t stride_for(int64_t rows) { return (ceil_div(rows, kLanes<T>) | 1) * kLanes<T>; }
 
-  static Matrix<T> view(const Algorithms& x, int64_t columns) {
-    return {x.data, x.rows, columns, x.stride, true};
-  }
-
-  // Calls work(index, a workspace matrix, three more entries for each column) for each matrix.
-  template <typename Work>
-  static void for_each_matrix(const Batch& batch, const Threads& available, int64_t rows,
-                              int64_t columns, double flops, int64_t passes, Work work) {
-    const double each = cost<T>(tuning::kColumnSlowdown * flops, rows * columns);
-    const Threads threads = available.worth(batch.count * each, batch.count);
-    const int64_t stride = (ceil_div(rows, kLanes<T>) | 1) * kLanes<T>;
-    const Arrays<T> workspaces(threads.size(), round_up((stride + 3) * columns, kCacheLine));
-    for_each_item(threads, batch.count, each, [&](int64_t index, int worker) {
-      T* const memory = workspaces[worker];  // columns end on a vector's boundary
-      Prefetcher ahead(passes, batch, index + 1, 1);
-      work(index, Algorithms{memory + stride - rows, stride, rows, ahead},
-           memory + stride * columns);
-    });
+  Matrix<T> corner_like(const Matrix<T>& other) const {
+    return {this->data, other.rows, other.columns, this->stride, true};
   }
 
   static NOINLINE void copy(const Matrix<T> from, const Matrix<T> to) {
@@ -145,6 +122,47 @@ class Columns {
         }
       }
     }
+  }
+};
+
+template <typename T>
+class Columns {
+ public:
+  static void factor(const Shape& s, const Batch& batch, const Threads& threads) {
+    const auto work = [&](int64_t index, const ColumnCopy<T>& x) {
+      const Factors<T> f(s, batch, index);
+      x.load(f.a);
+      x.factor(s, s.raw ? f.tau : x.tau, x.signs, x.units);
+      if (s.raw) return x.store(f.h);
+      x.store_triangle(f.r);
+      x.form_q(s, x.tau, x.signs);
+      x.store(f.q);
+    };
+    for_each_matrix(batch, threads, s.m, s.k, max(s.n, s.q_columns), work);
+  }
+
+  static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
+    const auto work = [&](int64_t index, const ColumnCopy<T>& x) {
+      const Operands<T> operands(p, batch, index);
+      x.load(operands.c);
+      x.apply(p, operands.h.data, p.rows, operands.tau, x.units);
+      x.store(operands.product);
+    };
+    for_each_matrix(batch, threads, p.rows, p.reflectors, p.columns, work);
+  }
+
+ private:
+  // Calls work(index, workspace) for each matrix, in which k reflectors meet m x n entries.
+  template <typename Work>
+  static void for_each_matrix(const Batch& batch, const Threads& available, int64_t m, int64_t k,
+                              int64_t n, Work work) {
+    const double each = cost<T>(tuning::kColumnSlowdown * 4.0 * m * k * n, m * n);
+    const Threads threads = available.worth(batch.count * each, batch.count);
+    const Arrays<T> workspaces(threads.size(), ColumnCopy<T>::size(m, n));
+    for_each_item(threads, batch.count, each, [&](int64_t index, int worker) {
+      Prefetcher ahead(ColumnCopy<T>::passes(k, n), batch, index + 1, 1);
+      work(index, ColumnCopy<T>(m, n, workspaces[worker], ahead));
+    });
   }
 };
 

@@ -24,14 +24,17 @@ bool suits_lanes(const Batch& batch, int64_t entries, bool thin) {
 
 template <typename T>
 void factor(const Shape& s, const Batch& batch, const Threads& threads) {
-  if (suits_lanes<T>(batch, s.m * max(s.n, s.q_columns), 2 * s.k <= kWidth<T>)) {
+  using ColumnTsqr = Tsqr<T, ColumnLeaves<T>>;
+  using StripTsqr = Tsqr<T, StripLeaves<T>>;
+  const int64_t columns = max(s.n, s.q_columns);
+  if (suits_lanes<T>(batch, s.m * columns, 2 * s.k <= kWidth<T>)) {
     Lanes<T>::factor(s, batch, threads);
-  } else if (2 * max(s.n, s.q_columns) < kWidth<T> && s.m >= tuning::kLongColumn) {
-    Columns<T>::factor(s, batch, threads);
-  } else if (Tsqr<T>::suits(s)) {
-    Tsqr<T>::factor(s, batch, threads, factor<T>);
+  } else if (2 * columns <= kWidth<T> && s.m >= tuning::kLongColumn) {
+    ColumnTsqr::suits(s) ? ColumnTsqr::factor(s, batch, threads, factor<T>)
+                         : Columns<T>::factor(s, batch, threads);
   } else {
-    Blocked<T>::factor(s, batch, threads);
+    StripTsqr::suits(s) ? StripTsqr::factor(s, batch, threads, factor<T>)
+                        : Blocked<T>::factor(s, batch, threads);
   }
 }
 

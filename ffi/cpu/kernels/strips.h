@@ -109,4 +109,12 @@ void multiply_columns(Row<T>* strip, int64_t rows, const Real<Row<T>> factors) {
   for (int64_t i = 0; i < rows; ++i) strip[i] = strip[i] * factors;
 }
 
+// Zeroes a triangularized strip below the diagonal, down to row `rows`.
+template <typename T>
+void clear_below_diagonal(Row<T>* strip, int64_t diagonal, int64_t rows) {
+  for (int64_t i = diagonal + 1; i < rows; ++i) {
+    strip[i] = first_lanes_from(min<int64_t>(i - diagonal, kWidth<T>), Row<T>(0), strip[i]);
+  }
+}
+
 }  // namespace metalqr::cpu::VARIANT

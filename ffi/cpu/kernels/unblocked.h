@@ -16,6 +16,15 @@ template <typename Z, typename Loops>
 struct Unblocked {
   using X = Real<Z>;
 
+  // The product of the reflectors from `first` up to `end`, or its adjoint.
+  struct Product {
+    const Z* h;
+    int64_t stride;
+    const Z* tau;
+    int64_t first, end;
+    bool adjoint;
+  };
+
   Z* data;
   int64_t stride, rows;
   Prefetcher& ahead;
@@ -27,18 +36,24 @@ struct Unblocked {
 
   Z* column(int64_t j) const { return data + j * stride; }
 
-  // geqr2, with R's rows multiplied by `signs`. `tau` and `signs` have k entries, `units` has n.
-  NOINLINE void factor(const Shape& s, Z* tau, Z* signs, Z* units) const {
-    scale_columns(s.n, units);
-    for (int64_t first = 0; first < s.n; first += kBlock) {
-      const int64_t end = min(first + kBlock, s.n);
-      reflect({data, stride, tau, 0, min(first, s.k), true}, first, end);
-      for (int64_t j = first; j < min(end, s.k); ++j) {
+  // geqr2 on n columns, each divided by its entry of `units`, which this sets.
+  NOINLINE void triangularize(int64_t n, Z* tau, Z* units) const {
+    const int64_t k = min(rows, n);
+    scale_columns(n, units);
+    for (int64_t first = 0; first < n; first += kBlock) {
+      const int64_t end = min(first + kBlock, n);
+      reflect({data, stride, tau, 0, min(first, k), true}, first, end);
+      for (int64_t j = first; j < min(end, k); ++j) {
         tau[j] = make_reflector(column(j) + j, rows - j);
-        signs[j] = s.positive ? sign_of(real(column(j)[j])) : X(1);
         reflect({data, stride, tau, j, j + 1, true}, j + 1, end);
       }
     }
+  }
+
+  // geqr2, with R's rows multiplied by `signs`. `tau` and `signs` have k entries, `units` has n.
+  INLINE void factor(const Shape& s, Z* tau, Z* signs, Z* units) const {
+    triangularize(s.n, tau, units);
+    for (int64_t j = 0; j < s.k; ++j) signs[j] = s.positive ? sign_of(real(column(j)[j])) : X(1);
     for (int64_t j = 0; j < s.n; ++j) {
       Z* const r = column(j);
       const X unit = real(units[j]);
@@ -66,15 +81,18 @@ struct Unblocked {
     }
   }
 
+  INLINE void multiply(const Product& product, int64_t columns) const {
+    for (int64_t first = 0; first < columns; first += kBlock) {
+      reflect(product, first, min(first + kBlock, columns));
+    }
+  }
+
   // orm2r, from the left. The columns of `h` are `h_stride` apart. `units` has an entry for each
   // column.
   NOINLINE void apply(const Problem& p, const Z* h, int64_t h_stride, const Z* tau,
                       Z* units) const {
     scale_columns(p.columns, units);
-    for (int64_t first = 0; first < p.columns; first += kBlock) {
-      reflect({h, h_stride, tau, 0, p.reflectors, p.adjoint}, first,
-              min(first + kBlock, p.columns));
-    }
+    multiply({h, h_stride, tau, 0, p.reflectors, p.adjoint}, p.columns);
     for (int64_t j = 0; j < p.columns; ++j) Loops::multiply(column(j), rows, real(units[j]));
   }
 
@@ -90,15 +108,6 @@ struct Unblocked {
       Loops::multiply(column(j), rows, 1 / unit);
     }
   }
-
-  // The product of the reflectors from `first` up to `end`, or its adjoint.
-  struct Product {
-    const Z* h;
-    int64_t stride;
-    const Z* tau;
-    int64_t first, end;
-    bool adjoint;
-  };
 
   // Multiplies the columns from `first` up to `end`, at most kBlock, by a product.
   template <int kColumns = kBlock>
