@@ -67,6 +67,11 @@ class Draw:
     def upper(self):
         return np.linalg.qr(self.conditioned(2), "r")
 
+    def near_underflow(self):
+        """Every column is kept as large as a square matrix's, above what flushing would harm."""
+        x = self.conditioned(2)
+        return x / (2 * np.linalg.norm(x, axis=0)).clip(max=1) * (self.tiny / self.eps / 4)
+
     def padded(self, x):
         return np.pad(x, [(0, self.m - x.shape[0]), (0, self.n - x.shape[1])])
 
@@ -101,7 +106,7 @@ FAMILIES = {
     "LAPACK condition 2": lambda d: d.conditioned(2),
     "LAPACK condition sqrt(0.1/eps)": lambda d: d.conditioned((0.1 / d.eps) ** 0.5),
     "LAPACK condition 0.1/eps": lambda d: d.conditioned(0.1 / d.eps),
-    "LAPACK near underflow": lambda d: d.conditioned(2) * (d.tiny / d.eps / 4),
+    "LAPACK near underflow": Draw.near_underflow,
     "LAPACK near overflow": lambda d: d.conditioned(2) * (4 * d.eps / d.tiny),
 }
 
