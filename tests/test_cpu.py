@@ -61,6 +61,16 @@ def test_leaves_may_differ_in_scale_by_the_whole_range():
     assert not accuracy.faults(a, qr(a, case), case)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(10_000_019, 1), (1_000_003, 16)])
+def test_a_long_sum_of_equal_terms_stays_accurate(rows, columns):
+    ones = np.ones((rows, columns), "float32")
+    with jax.default_device(jax.devices("cpu")[0]):
+        h, tau = mq.qr(ones[:, :1], "raw")
+        error = np.array(mq.ormqr(h.T, tau, ones, transpose=True), "float64") / rows**0.5
+    error[0] += 1
+    assert np.linalg.norm(error, axis=0).max() < 64 * np.finfo("float32").eps
+
+
 @on_linux
 def test_more_than_2_to_the_31_elements():
     case = Case(1 << 16, 1, mode="r")

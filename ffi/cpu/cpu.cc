@@ -21,6 +21,7 @@ class XlaPool final : public Pool {
 }  // namespace
 
 void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool) {
+  if (batch.count == 0) return;
   static Kernels* const fastest = supported_variants().front().run;
   for (const Slot slot : {kOutput0, kOutput1}) {
     const Batch::Buffer& output = batch.buffers[slot];

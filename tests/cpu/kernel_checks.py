@@ -1,6 +1,7 @@
 """Every variant of the CPU kernels, in the builds that .ci/cpu makes."""
 
 import functools
+import itertools
 import pathlib
 import subprocess
 
@@ -70,7 +71,7 @@ def test_factor(kernels, kernel, dtype):
 @pytest.mark.parametrize("dtype", cases.DTYPES)
 @pytest.mark.parametrize(
     ("count", "m", "k", "columns"),
-    [(17, 9, 6, 7), (1, 1100, 5, 1), (1, 37, 37, 2), (2, 75, 35, 53)],
+    [(17, 9, 6, 7), (1, 1100, 5, 1), (1, 2100, 3, 9), (1, 37, 37, 2), (2, 75, 35, 53)],
 )
 def test_apply(kernels, count, m, k, columns, dtype):
     a = cases.matrices(Case(m, k, dtype), ["normal"] * count)
@@ -131,6 +132,18 @@ def test_a_matrix_changes_no_bit_of_its_neighbours(kernels, shape):
     assert not np.isfinite(results[1][[0, 2]]).all(axis=(1, 2)).any()
     for ours, expected in zip(results, kernels.factor(clean), strict=True):
         assert_array_equal(ours[1::2].view(np.uint32), expected[1::2].view(np.uint32))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 5), (130, 2), (4150, 9)])
+def test_what_is_not_finite_shows_in_r_even_if_no_reflector_is_needed(kernels, shape):
+    m, n = shape
+    places = itertools.product({0, min(m, n) - 1, m - 1}, {0, 1, 2 * n - 2, 2 * n - 1})
+    poisons = list(itertools.product(places, [np.nan, np.inf]))
+    a = cases.matrices(Case(m, n, "complex64"), ["identity"] * len(poisons))
+    for matrix, (place, poison) in zip(a.view("float32"), poisons, strict=True):
+        matrix[place] = poison
+    for batch in (a, *a[:, None]):
+        assert not np.isfinite(kernels.factor(batch, "r")[0]).all(axis=(1, 2)).any()
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ class BlockUpdate {
   // Fills T, given V.
   static void make_t(const Panel<T>& panel, const T* tau) {
     V gram[kW];
-    project<1, false>(panel, panel.v, 0, panel.rows, gram);
+    project<1>(panel, panel.v, 0, panel.rows, gram);
     for (int j = 0; j < panel.count; ++j) extend_t<T>(panel.t, j, tau[j], gram[j]);
     set_to_zero<T>(panel.t + panel.count, kW - panel.count);
   }
@@ -80,13 +80,12 @@ class BlockUpdate {
   static INLINE void apply_up_to(const Panel<T>& panel, bool adjoint, const Strips<T>& c,
                                  int64_t nonzero_rows, Prefetcher& ahead) {
     if constexpr (kStrips > 1) {
-      if (c.count < kStrips)
+      if (c.count < kStrips) {
         return apply_up_to<kStrips - 1>(panel, adjoint, c, nonzero_rows, ahead);
+      }
     }
     V y[kStrips * kW], z[kStrips * kW];
-    const int64_t rows = min(panel.rows, nonzero_rows);
-    const bool far = kStrips == kTileStrips && rows * sizeof(V) >= tuning::kFarStripBytes;
-    (far ? project<kTileStrips, true> : project<kStrips, false>)(panel, c.data, c.stride, rows, y);
+    project<kStrips>(panel, c.data, c.stride, min(panel.rows, nonzero_rows), y);
     weigh<kStrips>(panel, adjoint, y, z);
     add_v_times<kStrips>(panel, z, c.data, c.stride, ahead);
   }
@@ -98,12 +97,31 @@ class BlockUpdate {
     }
   }
 
-  // Y = V^H C, over the first `rows` rows. The first tile of a piece reads new rows faster than the
-  // outer caches give them, so if they are `kFar`, they are fetched during the piece before.
+  // Y = V^H C, over the first `rows` rows.
+  template <int kStrips>
+  static INLINE void project(const Panel<T>& panel, const V* c, int64_t stride, int64_t rows,
+                             V* y) {
+    constexpr int64_t kSection = 32 * kSumPiece;  // rows between compensated additions
+    const bool far = kStrips == kTileStrips && rows * sizeof(V) >= tuning::kFarStripBytes;
+    const auto section = far ? project_rows<kTileStrips, true> : project_rows<kStrips, false>;
+    section(panel, c, stride, 0, min(rows, kSection), y);
+    if (rows <= kSection) return;
+    V term[kStrips * kW], excess[kStrips * kW];
+    set_to_zero<T>(excess, kStrips * kW);
+    for (int64_t from = kSection; from < rows; from += kSection) {
+      section(panel, c, stride, from, min(rows, from + kSection), term);
+      for (int i = 0; i < kStrips * kW; ++i) {
+        if (i % kW < panel.count) add_compensated(y[i], excess[i], term[i]);
+      }
+    }
+  }
+
+  // The first tile of a piece reads new rows faster than the outer caches give them, so if they are
+  // `kFar`, they are fetched during the piece before.
   template <int kStrips, bool kFar>
-  static NOINLINE void project(const Panel<T> panel, const V* c, int64_t stride, int64_t rows,
-                               V* y) {
-    for (int64_t i = 0; i < rows; i += kSumPiece) {
+  static NOINLINE void project_rows(const Panel<T> panel, const V* c, int64_t stride, int64_t from,
+                                    int64_t to, V* y) {
+    for (int64_t i = from; i < to; i += kSumPiece) {
       for (int j = 0; j < panel.count; j += kTileRows) {
         const int64_t top = max<int64_t>(i, j);  // V is zero above its diagonal
         const V* const v = panel.v + top;
@@ -116,8 +134,8 @@ class BlockUpdate {
         };
         Tile<kStrips> tile;
         tile.clear();
-        tile.template accumulate<true>(min(i + kSumPiece, rows) - top, entry, c + top, stride);
-        if (i > 0) tile.for_each([=](V& x, int r, int s) { x = x + y[s * kW + j + r]; });
+        tile.template accumulate<true>(min(i + kSumPiece, to) - top, entry, c + top, stride);
+        if (i > from) tile.for_each([=](V& x, int r, int s) { x = x + y[s * kW + j + r]; });
         tile.for_each([=](V& x, int r, int s) { y[s * kW + j + r] = x; });
       }
     }

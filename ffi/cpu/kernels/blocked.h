@@ -119,8 +119,9 @@ class Blocked {
   // Puts V below the diagonal, as geqrf does.
   static void merge_raw(const Panel<T> panel, V* x, T* tau) {
     for (int j = 0; j < panel.count; ++j) tau[j] = panel.t[j][j];
-    for (int64_t i = 1; i < panel.rows; ++i)
+    for (int64_t i = 1; i < panel.rows; ++i) {
       x[i] = first_lanes_from(min<int64_t>(i, kW), panel.v[i], x[i]);
+    }
   }
 
   static void form_group(const Shape& s, const Matrix<T>& q, const Reflectors<T>& reflectors,
@@ -133,8 +134,9 @@ class Blocked {
         diagonal = first_lanes_from(reflectors.panel(p).count, V(reflectors.signs(p)), diagonal);
       }
       set_to_zero<T>(group.strips[i], round_up(s.m, kRowMultiple<T>));
-      for (int j = 0; j < min<int64_t>(kW, s.m - p * kW); ++j)
+      for (int j = 0; j < min<int64_t>(kW, s.m - p * kW); ++j) {
         group.strips[i][p * kW + j] = ending_in(j, V(0), diagonal);
+      }
     }
     reflectors.expand(group);
     group.store(q);
@@ -145,8 +147,9 @@ class Blocked {
     X units[kGroupStrips];
     group.load_scaled(x.c, units);
     reflectors.apply(reflectors.panels(), adjoint, group.strips);
-    for (int i = 0; i < group.strips.count; ++i)
+    for (int i = 0; i < group.strips.count; ++i) {
       multiply_columns<T>(group.strips[i], x.c.rows, units[i]);
+    }
     group.store(x.product);
   }
 };

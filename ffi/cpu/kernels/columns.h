@@ -41,10 +41,10 @@ struct ColumnLoops {
   static INLINE void sweep(T* c, int64_t stride, int64_t from, int64_t to, const T* v,
                            const T (&w)[kColumns], const T* u, T (&sums)[kColumns]) {
     constexpr int64_t kPiece = kSumPiece * kLanes<T>;
-    V factors[kColumns], totals[kColumns];
+    V factors[kColumns], totals[kColumns], excess[kColumns];
     UNROLL for (int k = 0; k < kColumns; ++k) {
       if constexpr (kAdd) factors[k] = splat<V>(w[k]);
-      totals[k] = V(0);
+      totals[k] = excess[k] = V(0);
     }
     for (int64_t end = from + (to - from) % kPiece; from < to; from = end, end += kPiece) {
       V sum[kColumns];
@@ -53,12 +53,13 @@ struct ColumnLoops {
         const V v_entries = load<V>(v + i, count...), u_entries = load<V>(u + i, count...);
         UNROLL for (int k = 0; k < kColumns; ++k) {
           V x = load<V>(c + k * stride + i, count...);
-          if constexpr (kAdd)
+          if constexpr (kAdd) {
             store(c + k * stride + i, x = add_product(x, v_entries, factors[k]), count...);
+          }
           if constexpr (kSum) sum[k] = add_conj_product(sum[k], u_entries, x);
         }
       });
-      UNROLL for (int k = 0; k < kColumns; ++k) totals[k] = totals[k] + sum[k];
+      UNROLL for (int k = 0; k < kColumns; ++k) add_compensated(totals[k], excess[k], sum[k]);
     }
     UNROLL for (int k = 0; k < kColumns; ++k) sums[k] = sum_of_lanes(totals[k]);
   }
@@ -66,10 +67,11 @@ struct ColumnLoops {
  private:
   static INLINE T sum_of_lanes(const V& x) {
     const auto add = [](const X& a, const X& b) { return a + b; };
-    if constexpr (kIsComplex<T>)
+    if constexpr (kIsComplex<T>) {
       return {x.re.reduce(add), x.im.reduce(add)};
-    else
+    } else {
       return x.reduce(add);
+    }
   }
 };
 

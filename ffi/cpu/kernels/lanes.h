@@ -51,30 +51,30 @@ class Lanes {
     const int ld = s.m | 1;  // odd, so that a row is spread over the cache's sets
     const int tau_at = ld * max(s.n, s.q_columns), units_at = tau_at + s.k;
     const int signs_at = units_at + s.n, zero_at = signs_at + s.k;
-    const auto by_rows = [ld](int i, int j) { return j * ld + i; };
-    const Layout a(s.m, s.n, by_rows);
-    const Layout q(s.m, s.q_columns, by_rows);
-    const Layout r(s.r_rows, s.n, [&](int i, int j) { return i <= j ? by_rows(i, j) : zero_at; });
-    const Layout h(s.raw ? s.n : 0, s.m, [&](int j, int i) { return by_rows(i, j); });
+    const auto place_of = [ld](int i, int j) { return j * ld + i; };
+    const Layout a(s.m, s.n, place_of);
+    const Layout q(s.m, s.q_columns, place_of);
+    const Layout r(s.r_rows, s.n, [&](int i, int j) { return i <= j ? place_of(i, j) : zero_at; });
+    const Layout h(s.raw ? s.n : 0, s.m, [&](int j, int i) { return place_of(i, j); });
     const Layout tau(s.raw, s.k, [&](int, int j) { return tau_at + j; });
 
-    const int64_t passes = Algorithms::passes(s.k, s.n + s.q_columns) / 2 + 1;
-    for_each_set(batch, threads, s.flops(), passes, zero_at + 1,
-                 [&](const Set& set, V* x, Prefetcher& ahead) {
-                   const Algorithms matrices{x, ld, s.m, ahead};
-                   x[zero_at] = V(0);
-                   a.load(set, kInput0, x);
-                   matrices.factor(s, x + tau_at, x + signs_at, x + units_at);
-                   if (s.raw) {
-                     h.store(set, kOutput0, x);
-                     tau.store(set, kOutput1, x);
-                     return;
-                   }
-                   r.store(set, kOutput1, x);
-                   if (s.q_columns == 0) return;
-                   matrices.form_q(s, x + tau_at, x + signs_at);
-                   q.store(set, kOutput0, x);
-                 });
+    const auto work = [&](const Set& set, V* x, Prefetcher& ahead) {
+      const Algorithms matrices{x, ld, s.m, ahead};
+      x[zero_at] = V(0);
+      a.load(set, kInput0, x);
+      matrices.factor(s, x + tau_at, x + signs_at, x + units_at);
+      if (s.raw) {
+        h.store(set, kOutput0, x);
+        tau.store(set, kOutput1, x);
+        return;
+      }
+      r.store(set, kOutput1, x);
+      if (s.q_columns == 0) return;
+      matrices.form_q(s, x + tau_at, x + signs_at);
+      q.store(set, kOutput0, x);
+    };
+    for_each_set(batch, threads, s.flops(), Algorithms::passes(s.k, s.n + s.q_columns) / 2 + 1,
+                 zero_at + 1, work);
   }
 
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
@@ -84,14 +84,14 @@ class Lanes {
     const Layout h(k, m, [&](int j, int i) { return h_at + j * ld + i; });
     const Layout tau(1, k, [&](int, int j) { return tau_at + j; });
 
-    for_each_set(batch, threads, 4.0 * m * n * k, Algorithms::passes(k, n), units_at + n,
-                 [&](const Set& set, V* x, Prefetcher& ahead) {
-                   h.load(set, kInput0, x);
-                   tau.load(set, kInput1, x);
-                   c.load(set, kInput2, x);
-                   Algorithms{x, ld, m, ahead}.apply(p, x + h_at, ld, x + tau_at, x + units_at);
-                   c.store(set, kOutput0, x);
-                 });
+    const auto work = [&](const Set& set, V* x, Prefetcher& ahead) {
+      h.load(set, kInput0, x);
+      tau.load(set, kInput1, x);
+      c.load(set, kInput2, x);
+      Algorithms{x, ld, m, ahead}.apply(p, x + h_at, ld, x + tau_at, x + units_at);
+      c.store(set, kOutput0, x);
+    };
+    for_each_set(batch, threads, 4.0 * m * n * k, Algorithms::passes(k, n), units_at + n, work);
   }
 
  private:
@@ -115,8 +115,9 @@ class Lanes {
       int32_t* offset = offsets_[0];
       for (int i = 0; i < rows; ++i) {
         for (int j = 0; j < columns; ++j) {
-          for (int part = 0; part < kReals<T>; ++part)
+          for (int part = 0; part < kReals<T>; ++part) {
             *offset++ = position(i, j) * sizeof(V) + part * sizeof(X);
+          }
         }
       }
     }

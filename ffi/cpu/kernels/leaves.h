@@ -108,8 +108,9 @@ class ColumnLeaves {
 
   void expand(const Leaf<T>& leaf, const Matrix<T>& seed) const {
     const ColumnCopy<T> x(leaf.out.rows, n_, workspaces_[leaf.worker], leaf.ahead);
-    for (int64_t j = 0; j < n_; ++j)
+    for (int64_t j = 0; j < n_; ++j) {
       __builtin_memset(static_cast<void*>(x.column(j)), 0, x.rows * sizeof(T));
+    }
     x.load(seed);
     const Matrix<T> v = v_of(leaf);
     x.multiply({v.data, v.stride, saved_tau_[leaf.index], 0, n_, false}, n_);

@@ -132,8 +132,9 @@ void for_each_item(const Threads& threads, int64_t items, double item_cost, Work
       max<int64_t>(1, min<int64_t>(tuning::kFlopsPerTask / item_cost,
                                    items / threads.size() / tuning::kTasksPerThread));
   threads.for_each(ceil_div(items, per_task), [&](int64_t task, int worker) {
-    for (int64_t item = task * per_task; item < min(items, (task + 1) * per_task); ++item)
+    for (int64_t item = task * per_task; item < min(items, (task + 1) * per_task); ++item) {
       work(item, worker);
+    }
   });
 }
 

@@ -43,10 +43,11 @@ inline constexpr bool kIsComplex<Complex<X>> = true;
 
 template <typename Z>
 INLINE auto real(const Z& z) {
-  if constexpr (kIsComplex<Z>)
+  if constexpr (kIsComplex<Z>) {
     return z.re;
-  else
+  } else {
     return z;
+  }
 }
 
 template <typename Z>
@@ -54,36 +55,40 @@ using Real = decltype(real(std::declval<Z>()));
 
 template <typename Z>
 INLINE Real<Z> imag(const Z& z) {
-  if constexpr (kIsComplex<Z>)
+  if constexpr (kIsComplex<Z>) {
     return z.im;
-  else
+  } else {
     return 0;
+  }
 }
 
 template <typename Z>
 INLINE Z conj(const Z& z) {
-  if constexpr (kIsComplex<Z>)
+  if constexpr (kIsComplex<Z>) {
     return {z.re, -z.im};
-  else
+  } else {
     return z;
+  }
 }
 
 // |z|^2
 template <typename Z>
 INLINE Real<Z> square(const Z& z) {
-  if constexpr (kIsComplex<Z>)
+  if constexpr (kIsComplex<Z>) {
     return z.re * z.re + z.im * z.im;
-  else
+  } else {
     return z * z;
+  }
 }
 
 // Within a factor of sqrt(2) of |z|, with no overflow.
 template <typename Z>
 INLINE Real<Z> magnitude(const Z& z) {
-  if constexpr (kIsComplex<Z>)
+  if constexpr (kIsComplex<Z>) {
     return max(abs(z.re), abs(z.im));
-  else
+  } else {
     return abs(z);
+  }
 }
 
 // sum + a b, in an order that becomes fused multiply-adds.
@@ -119,10 +124,11 @@ inline constexpr int kLanes = Register<Real<T>>::kLanes;
 
 template <typename V, typename T>
 INLINE V splat(const T& x) {
-  if constexpr (kIsComplex<T>)
+  if constexpr (kIsComplex<T>) {
     return {x.re, x.im};
-  else
+  } else {
     return V(x);
+  }
 }
 
 // Lanes below `count` from `then`, and the others from `otherwise`.
@@ -206,8 +212,9 @@ INLINE void store_across(R* to, int64_t stride, int count, int64_t size, Place p
   for (; count == kSide && e + kSide <= size; e += kSide) {
     UNROLL for (int i = 0; i < kSide; ++i) x[i] = place(e + i);
     Simd<R>::transpose(x);
-    UNROLL for (int l = 0; l < kSide; ++l)
-        __builtin_memcpy(to + l * stride + e, &x[l], kVectorBytes);
+    UNROLL for (int l = 0; l < kSide; ++l) {
+      __builtin_memcpy(to + l * stride + e, &x[l], kVectorBytes);
+    }
   }
   for (; e < size; e += kSide) {
     const int reals = min<int64_t>(kSide, size - e);

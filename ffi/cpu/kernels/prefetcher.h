@@ -25,7 +25,7 @@ class Prefetcher {
     if (bytes == 0 || bytes > tuning::kPrefetchBytes) return;
     const char* const start = static_cast<const char*>(data);
     spans_[count_++] = {start, 0, bytes};
-    bytes_per_step_ += static_cast<uint32_t>(bytes) / static_cast<uint32_t>(steps_);
+    bytes_per_step_ += bytes / steps_;
   }
 
   INLINE void step() {

@@ -8,6 +8,14 @@ namespace metalqr::cpu::VARIANT {
 // Long sums are added up in pieces of this many terms, so that errors grow slowly with length.
 inline constexpr int kSumPiece = 64;
 
+// Kahan's summation, for sums of very many pieces. `excess` starts at zero.
+template <typename V>
+INLINE void add_compensated(V& sum, V& excess, const V& term) {
+  const V corrected = term - excess, next = sum + corrected;
+  excess = (next - sum) - corrected;
+  sum = next;
+}
+
 template <typename R>
 struct Range;
 

@@ -108,8 +108,9 @@ class Reflectors {
 
   // Multiplies strips by the product of the first `count` panels, or by its adjoint.
   void apply(int64_t count, bool adjoint, const Strips<T>& c) const {
-    for (int64_t step = 0; step < count; ++step)
+    for (int64_t step = 0; step < count; ++step) {
       apply_panel(adjoint ? step : count - 1 - step, adjoint, c, m_);
+    }
   }
 
   // Turns a group of A's columns into those of R, on and above the diagonal, and makes its panels.

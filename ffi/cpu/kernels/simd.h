@@ -169,8 +169,9 @@ struct Simd {
   }
 
   INLINE void store(R* to, int count) const {
-    UNROLL for (int p = 0; p < kParts; ++p)
-        store_first(to + p * kPartLanes, part[p], lanes_in_part(count, p));
+    UNROLL for (int p = 0; p < kParts; ++p) {
+      store_first(to + p * kPartLanes, part[p], lanes_in_part(count, p));
+    }
   }
 
   INLINE R operator[](int lane) const { return reinterpret_cast<const R*>(part)[lane]; }

@@ -57,8 +57,9 @@ struct Unblocked {
     for (int64_t j = 0; j < s.n; ++j) {
       Z* const r = column(j);
       const X unit = real(units[j]);
-      for (int64_t i = 0, end = min(j + 1, s.k); i < end; ++i)
+      for (int64_t i = 0, end = min(j + 1, s.k); i < end; ++i) {
         r[i] = r[i] * (unit * real(signs[i]));
+      }
     }
   }
 
@@ -162,8 +163,9 @@ struct Unblocked {
       Loops::template sweep<false, true>(x, 0, 1, size, x, sum, x, sum);
       tail_square = real(sum[0]);
       if (rescaled || !any_less(tail_square, safe)) break;
-      nontrivial =
-          if_less(tail_square, safe, max(Loops::largest(x + 1, size - 1), abs(imag(x[0]))), X(1));
+      // In this order, max keeps a NaN of alpha's, which no sum has seen.
+      nontrivial = max(abs(imag(x[0])), Loops::largest(x + 1, size - 1));
+      nontrivial = if_less(tail_square, safe, nontrivial, X(1));
       unit = if_less(tail_square, safe, unit_for(max(nontrivial, magnitude(x[0]))), X(1));
       Loops::multiply(x, size, 1 / unit);
     }
