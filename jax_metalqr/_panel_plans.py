@@ -73,9 +73,12 @@ class Planner:
     def products(self, block: int = _BLOCK) -> Parameters:
         """For updates by compact WY blocks."""
         units = self.gpu.matrix_units and self.problem.dtype.name == "float32"
-        row_blocks, column_blocks = {4: (4, 4 if units else 2), 8: (2, 2), 16: (2, 1)}[
-            self.problem.dtype.itemsize
-        ]
+        roomy = self.gpu.limits.registers > 128
+        row_blocks, column_blocks = {
+            4: (4, 4 if units else 2),
+            8: (2, 2 if roomy else 1),
+            16: (2, 1),
+        }[self.problem.dtype.itemsize]
         shape = {
             "down": 2,
             "across": 2,

@@ -76,14 +76,10 @@ INLINE U from_column(const THREAD Tile& tile, int j, U value) {
 template <int Top, int End, int Shift, int Left, int Right, typename Tile, typename T>
 INLINE void dot_products(const THREAD Tile& tile, const THREAD T (&v)[Tile::kRowSlots],
                          THREAD T (&w)[Tile::kColumnSlots]) {
-  // A second chain hides the latency of an addition where one column is left. It also keeps the
-  // error of a long sum within the limit, which is tightest where a column has few threads.
+  // A second chain hides the latency of an addition where one column is left, and keeps the error
+  // of a long sum within the limit.
   constexpr int kLength = End - Top;
-  constexpr int kChains = kLength > (Right - Left == 1       ? 6
-                                     : Tile::kRowThreads < 8 ? 24
-                                                             : 48)
-                              ? 2
-                              : 1;
+  constexpr int kChains = kLength > (Right - Left == 1 ? 6 : 32) ? 2 : 1;
   T sums[kChains][Tile::kColumnSlots] = {};
   UNROLL for (int i = 0; i < kLength; ++i) {
     UNROLL for (int c = Left; c < Right; ++c) {

@@ -3,7 +3,8 @@
 
 #include "tile.h"
 
-// kColumn: a column's largest entry is brought to this exponent. The squares of 2^30 such entries
+// kColumn: a column's largest entry is brought to just under this exponent. The squares of 2^30
+// such entries
 //   still sum without overflow, and small entries stay as far from underflow as they can.
 // kTiny: a sum of squares below this exponent may have lost terms that matter.
 // kRescue: such a vector is scaled by this exponent, which makes every square normal and finite.
@@ -39,8 +40,8 @@ INLINE void scale_columns(THREAD Tile& tile, THREAD R (&undo)[Tile::kColumnSlots
   using F = Format<sizeof(R)>;
   T largest[Tile::kColumnSlots];
   UNROLL for (int c = 0; c < Slots; ++c) {
-    R own = 0;
-    UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) own = gpu::fmax(own, magnitude(tile.at[i][c]));
+    R own = 0;  // a sum is quicker than a maximum, and as good: if it overflows, the scale is least
+    UNROLL for (int i = 0; i < Tile::kRowSlots; ++i) own += magnitude(tile.at[i][c]);
     largest[c] = scalar<T>(own);
   }
   reduce_over_rows<kMaximum, 0, Slots>(tile, largest);

@@ -21,13 +21,13 @@ struct Small {
   static CONSTEXPR int kInner = Form == kComplete ? Rows : kPivots;  // Q's columns and R's rows
   static CONSTEXPR bool kFormsQ = Form == kReduced || Form == kComplete, kIsRaw = Form == kRaw;
   static CONSTEXPR bool kPositive = Positive;
-  static CONSTEXPR int kWidth = 16 / sizeof(T), kHeader = divide_up(sizeof(Reflector<T>), 16);
+  static CONSTEXPR int kWidth = 16 / sizeof(T), kHeader = divide_up(3, kWidth);
 };
 
-// In scratch, a reflector's scalars come first, and then its column.
+// In scratch, a header comes before each column: its head, its gain and, if asked for, its sign.
 template <typename T>
-struct alignas(16) Header {
-  Reflector<T> reflector;
+struct alignas(sizeof(T) > 4 ? 16 : 8) Header {
+  T head, gain;
 };
 
 template <typename S>
@@ -60,9 +60,10 @@ INLINE Reflector<T> rescue(SHARED T* column, int height, bool owner, Real<T> squ
   return h;
 }
 
-// Hands column j round through `box` as v, and finds its reflector and w = tail^H tile.
+// Hands column j round through `box` as v, and finds its reflector and w = tail^H tile. At a
+// `plain_end`, the last row of a real matrix, there is nothing to reflect or to rescue.
 template <int Height, int Left, int Right, typename Tile, typename T>
-INLINE Reflector<T> take_pivot(const THREAD Tile& tile, int j, SHARED Pack<T>* box,
+INLINE Reflector<T> take_pivot(const THREAD Tile& tile, int j, bool plain_end, SHARED Pack<T>* box,
                                THREAD T (&v)[Tile::kRowSlots], THREAD T (&w)[Tile::kColumnSlots],
                                THREAD Real<T>& diagonal) {
   const bool owner = column_of(tile, Left) == j;
@@ -71,15 +72,10 @@ INLINE Reflector<T> take_pivot(const THREAD Tile& tile, int j, SHARED Pack<T>* b
   gpu::simd_barrier();
   collect<0, Height, 1>(box, v);
   dot_products<1, Height, 0, Left, Right>(tile, v, w);
-  // These maxima change nothing. They keep the compiler from rushing the pivot's sum ahead of the
-  // others, which would fetch each entry of v from the register file once for every column.
-  Real<T> squares = real_part(w[Left]);
-  UNROLL for (int c = Left + 1; c < Right; ++c) squares =
-      gpu::fmax(squares, -gpu::fabs(real_part(w[c])));
-  squares = from_column(tile, j, squares);
-  Reflector<T> h = reflector_for(v[0], squares, true);
+  const Real<T> squares = from_column(tile, j, real_part(w[Left]));
+  Reflector<T> h = reflector_for(v[0], squares, !plain_end);
   diagonal = h.beta;
-  if (gpu::any(is_tiny(squares))) {
+  if (!plain_end && gpu::any(is_tiny(squares))) {
     h = rescue(reinterpret_cast<SHARED T*>(box), Height, owner, squares, diagonal);
     collect<0, Height, 1>(box, v);
     dot_products<1, Height, 0, Left, Right>(tile, v, w);
@@ -101,9 +97,13 @@ INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool w
     T v[Tile::kRowSlots], w[Tile::kColumnSlots];
     Real<T> diagonal;
     if (!S::kFormsQ) gpu::simd_barrier();
+    const bool plain_end = sizeof(T) == sizeof(Real<T>) && kEnd == S::kRows && j == kEnd - 1;
     const Reflector<T> h =
-        take_pivot<kHeight, kLeft, kSlots>(tile, j, stash + S::kHeader, v, w, diagonal);
-    if (S::kFormsQ && column == j) *reinterpret_cast<SHARED Header<T>*>(stash) = {h};
+        take_pivot<kHeight, kLeft, kSlots>(tile, j, plain_end, stash + S::kHeader, v, w, diagonal);
+    if (S::kFormsQ && column == j) {
+      *reinterpret_cast<SHARED Header<T>*>(stash) = Header<T>{h.head, h.gain};
+      if (S::kPositive) reinterpret_cast<SHARED T*>(stash)[2] = scalar<T>(sign_of(h));
+    }
 
     UNROLL for (int c = 0; c < kSlots; ++c) {
       T entry = scalar<T>(0);
@@ -147,13 +147,14 @@ INLINE void form_q(THREAD Tile& tile, const SHARED Pack<T>* stash) {
   if constexpr (kEnd < S::kPivots) form_q<S, kEnd>(tile, stash);
   ROLLED for (int j = kEnd - 1; j >= First; --j) {
     stash -= kPacks;
-    const Header<T> header = *reinterpret_cast<const SHARED Header<T>*>(stash);
-    const Reflector<T> h = header.reflector;
+    const Header<T> h = *reinterpret_cast<const SHARED Header<T>*>(stash);
     T v[Tile::kRowSlots], w[Tile::kColumnSlots];
     collect<0, kHeight, 1>(stash + S::kHeader, v);
     dot_products<0, kHeight - 1, 1, kLeft, kSlots>(tile, v, w);
     // Row j comes in at the top as the identity's.
-    const T top = scalar<T>(column_of(tile, kLeft) != j ? 0 : S::kPositive ? sign_of(h) : 1);
+    T top = scalar<T>(1);
+    if (S::kPositive) top = reinterpret_cast<const SHARED T*>(stash)[2];
+    if (column_of(tile, kLeft) != j) top = scalar<T>(0);
     w[kLeft] = multiply_add(conjugate(h.head), top, w[kLeft]);
     UNROLL for (int c = kLeft; c < kSlots; ++c) w[c] = w[c] * h.gain;
     UNROLL for (int i = kHeight - 1; i > 0; --i) {

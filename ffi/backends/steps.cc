@@ -96,6 +96,8 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
       {threads, 2 * (slab(rows, a_deep) + slab(columns, b_deep)), plan.get("registers")}, params,
       tiles * params.leaves, 1.0 * rows * columns * params.leaf_size, down, across, row_blocks,
       column_blocks, depth, a_deep, b_deep, plan.get("units") && dtype_ == Dtype::kFloat32);
+  const int64_t least = plan.get("library");
+  program_.dispatches.back().suits_library = least > 0 && 1e-6 * size * params.count >= least;
   if (params.leaves > 1) {
     constexpr int kThreads = 128;
     params.count = size;

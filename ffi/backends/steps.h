@@ -80,6 +80,7 @@ class Steps {
   // Takes down, across, row_blocks, column_blocks, depth, units and registers (product.metal). If
   // `split`, allocates the target and returns it, and cuts the sum into enough runs for the plan's
   // `groups` threadgroups, as far as `spare` scalars of workspace allow.
+  // From `library` million multiplications on, a device may use its BLAS; 0 means never.
   Place product(Params params, const Plan& plan, bool split = false, int64_t spare = 0);
 
   void block_factor(const Params& params);

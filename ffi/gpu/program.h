@@ -34,6 +34,8 @@ struct Dispatch {
   int64_t matrices_per_group = 1;
   int64_t groups_per_matrix = 1;
   double flops_per_group = 0;  // an estimate from above, for devices with a watchdog
+  // Whether this is a product (shaders/product.metal) that a device may give to its BLAS instead.
+  bool suits_library = false;
 
   int64_t groups(int64_t batch) const {
     return (batch + matrices_per_group - 1) / matrices_per_group * groups_per_matrix;
