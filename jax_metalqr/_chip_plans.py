@@ -39,9 +39,8 @@ class Design:
         """An estimate of what a thread needs: the tile, a vector, and scalars for each column."""
         rows, columns = self.team.row_slots, self.team.column_slots
         scalars = rows * columns + rows + (2 if self.small else 4) * columns + 6
-        return scalars * self.problem.dtype.itemsize // 4 + (
-            36 if self.staged else 16 if self.small else 22
-        )
+        addresses = 36 if self.staged else 16 if self.small else 22
+        return scalars * self.problem.dtype.itemsize // 4 + addresses
 
     def scratch_bytes(self) -> int:
         """Roughly, of a threadgroup."""
@@ -59,13 +58,12 @@ class Design:
         return next((b for b in bounds if self.registers() <= b + table.spare_registers), None)
 
     def parameters(self, table: Table) -> Parameters:
-        bound = self.bound(table) or 0
         return self.team.parameters(
             stage=self.stage,
             threads=self.threads,
             exact=int(self.exact),
             staged=int(self.staged),
-            registers=bound,
+            registers=self.bound(table) or 0,
             ahead=table.prefetch_kilobytes,
         )
 
@@ -77,6 +75,8 @@ class Design:
         inner = {"reduced": k, "complete": m}.get(problem.mode, 0)
         levels, spread = math.log2(team.row_threads), team.threads > 32
         products = words * (2 if problem.dtype.kind == "c" else 1)
+        masked = divide_up(self.stage, team.row_threads) / max(team.threads / 32, 1)
+        summing_barriers = 2 * (team.row_threads > 32)
         counts: dict[str, float] = defaultdict(float)
         for width, factors in ((n, True), (inner, False)):
             for first in range(0, k if width else 0, self.stage):
@@ -93,14 +93,10 @@ class Design:
                     counts["small_step"] += steps * factors * words
                 else:
                     counts["step"] += steps * factors * words
-                    counts["masked"] += (
-                        steps * divide_up(self.stage, team.row_threads) / max(team.threads / 32, 1)
-                    )
+                    counts["masked"] += steps * masked
                 counts["wait"] += steps * factors
                 counts["wait_per_level"] += steps * levels
-                counts["wait_per_barrier"] += (
-                    steps * spread * (factors + 2 * (team.row_threads > 32))
-                )
+                counts["wait_per_barrier"] += steps * spread * (factors + summing_barriers)
 
         moved = (m * n + m * inner + k * n) * problem.dtype.itemsize * 32 / team.threads
         counts["staged" if self.staged else "entry"] = team.row_slots * team.column_slots * words
@@ -130,7 +126,7 @@ class Design:
         cost = {name: count * getattr(table.costs, name) for name, count in self.counts().items()}
         waiting = sum(cycles for name, cycles in cost.items() if name.startswith("wait"))
         issued = sum(cost.values()) - waiting - cost["byte"] - cost["line"]
-        groups = divide_up((self.problem.batch or 1 << 20) * self.team.threads, self.threads)
+        groups = divide_up(self.problem.planned_batch * self.team.threads, self.threads)
         on_core = divide_up(groups, gpu.cores) * self.threads / 32
         chain = issued * max(self.team.threads / 128, table.costs.alone) + waiting
         latency = chain * max(on_core / self.residents(table), 1)
@@ -140,7 +136,7 @@ class Design:
 def designs(problem: Problem, table: Table) -> Iterator[Design]:
     """All that fit a thread's registers."""
     m, n = problem.rows, problem.columns
-    exact = (problem.batch or math.inf) * m * n * max(min(m, n), 16) >= _EXACT_WORK
+    exact = problem.planned_batch * m * n * max(min(m, n), 16) >= _EXACT_WORK
     if not exact:
         m, n = _bucket(m), _bucket(n)
     width = max(m, n) if problem.mode == "complete" else n

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
-from jax_metalqr import _chip_plans, _native
-from jax_metalqr._panel_plans import TALLEST, Planner
+from jax_metalqr import _chip_plans, _native, _panel_plans
+from jax_metalqr._panel_plans import Updates
 from jax_metalqr._plan import Gpu, Plan, Problem
+from jax_metalqr._step_plans import TALLEST, Steps
 from jax_metalqr._tables import TABLES, Table
 from jax_metalqr._teams import Parameters
 
@@ -24,7 +25,7 @@ def plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
     for name, rule, parameters in _candidates(problem, gpu, table):
         if backend not in (None, name):
             continue
-        candidate = Plan(name, gpu.name, rule, table.name, parameters())
+        candidate = Plan(name, gpu.name, rule, table.name, parameters)
         program = _native.program(
             name,
             candidate.attribute,
@@ -43,29 +44,26 @@ def plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
 
 def reach(backend: str) -> str:
     """The shapes that a backend takes, in words."""
-    return _REACH.get(backend, "matrices of up to about a million columns")
+    return _REACH.get(backend, "matrices whose shorter side is below about a million")
 
 
-def _candidates(
-    problem: Problem, gpu: Gpu, table: Table
-) -> Iterator[tuple[str, str, "functools.partial[Parameters]"]]:
-    """(backend, rule, its parameters), best first."""
-    planner, partial = Planner(problem, gpu, table), functools.partial
+def _candidates(problem: Problem, gpu: Gpu, table: Table) -> Iterator[tuple[str, str, Parameters]]:
+    """(backend, rule, parameters), best first."""
+    steps = Steps(problem, gpu, table)
     if problem.operation == "apply":
-        yield "apply", "the only kernel for this", partial(planner.apply)
+        yield "apply", "it applies reflectors", _panel_plans.apply(steps)
     if problem.operation != "factor":
         return
     for design in _chip_plans.ranked(problem, gpu, table):
         name = "register" if design.team.threads <= 32 else "threadgroup"
-        yield name, "the matrix fits on chip", partial(design.parameters, table)
+        yield name, "the matrix fits on chip", design.parameters(table)
 
-    lazy = "threadgroup", "each core has a matrix", partial(planner.factor, lazy=True, whole=True)
-    streaming = "streaming", "whole columns fit a team", partial(planner.factor, whole=True)
-    if not planner.fits(problem.rows, table.tallest_update):
-        yield "blocked", "columns are too tall for a team to update", partial(planner.factor)
-    elif planner.batch >= gpu.cores:
-        yield lazy
-    yield streaming
+    factor = functools.partial(_panel_plans.factor, steps)
+    if not steps.fits(problem.rows, table.tallest_update):
+        yield "blocked", "columns are too tall for a SIMD-group", factor(Updates.FASTEST)
+    elif steps.fills_gpu(1):
+        yield "threadgroup", "every core has a matrix", factor(Updates.LAZY)
+    yield "streaming", "the batch is too small to give each core a matrix", factor(Updates.STREAMED)
     if problem.rows <= TALLEST:
-        yield lazy
-    yield "blocked", "named", partial(planner.factor, blocks=True)
+        yield "threadgroup", "the last resort", factor(Updates.LAZY)
+    yield "blocked", "the last resort", factor(Updates.PRODUCTS)

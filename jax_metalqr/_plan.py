@@ -21,6 +21,11 @@ class Problem:
     mode: str = "reduced"
     reflectors: int = 0
 
+    @property
+    def planned_batch(self) -> int:
+        """A batch that is not known yet is planned as a large one."""
+        return self.batch or 1 << 20
+
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:

@@ -5,23 +5,23 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Costs:
-    """The cycles that a core spends on an on-chip kernel, for each of the things it counts."""
+    """Cycles for each thing that an on-chip kernel does. Fitted weights, not hardware facts."""
 
-    multiply: float = 0.418
-    shuffle: float = 1.46
-    posted: float = 0.823
-    handed: float = 1.0
-    step: float = 27.4
-    small_step: float = 24.8
-    masked: float = 6.01
-    entry: float = 17.8
-    staged: float = 28.7
-    wait: float = 8.07
-    wait_per_level: float = 24.5
-    wait_per_barrier: float = 171.0
-    byte: float = 0.0252
-    line: float = 0.264
-    alone: float = 2.77
+    multiply: float = 0.418  # a real multiplication and addition
+    shuffle: float = 1.46  # a level of a sum across lanes
+    posted: float = 0.823  # a word of a vector, through scratch
+    handed: float = 1.0  # a word of a vector, by a shuffle
+    step: float = 27.4  # finding a reflector in on_chip.metal
+    small_step: float = 24.8  # and in small.metal
+    masked: float = 6.01  # a row slot that a step masks
+    entry: float = 17.8  # a word of the tile, read and written directly
+    staged: float = 28.7  # and through scratch
+    wait: float = 8.07  # the latency of a step
+    wait_per_level: float = 24.5  # and of each level of its sums
+    wait_per_barrier: float = 171.0  # and of each of its barriers
+    byte: float = 0.0252  # of device memory
+    line: float = 0.264  # a direct access to a line of it
+    alone: float = 2.77  # how much longer a SIMD-group takes to issue with none beside it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Table:
     spare_registers: int
     tallest_panel: int  # in row threads; TSQR takes over above
     tallest_update: int  # likewise for matrix products
+    # The 8 x 8 blocks of a product that a SIMD-group sums without matrix units, by bytes a scalar.
+    plain_blocks: dict[int, int]
+    # Millions of multiplications from which a product goes to the device's BLAS, or 0 for never:
+    # with matrix units, and without.
+    library_millions: tuple[int, int]
     prefetch_kilobytes: int = 2048  # how far ahead small.metal asks for its input
     costs: Costs = Costs()
 
@@ -52,6 +57,8 @@ TABLES = {
         spare_registers=12,
         tallest_panel=64,
         tallest_update=32,
+        plain_blocks={4: 8, 8: 4, 16: 2},
+        library_millions=(500, 16),
     ),
     # Timed on Hopper under Apple's limits. A core's registers are those of an M1's largest
     # threadgroup, 384 threads of 128.
@@ -64,5 +71,7 @@ TABLES = {
         spare_registers=-4,
         tallest_panel=64,
         tallest_update=64,
+        plain_blocks={4: 8, 8: 2, 16: 2},
+        library_millions=(0, 0),
     ),
 }

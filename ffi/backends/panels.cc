@@ -24,7 +24,8 @@ class Factorization {
     // Where one pass would update the columns right of the leading square anyway, it writes R.
     const bool one_pass = plan.get("span") == 0 || k_ <= first.columns();
     if (one_pass && steps.team(plan.within("outer"))) n_ = k_;
-    const bool tall = m_ > first.rows(), single = n_ <= first.columns() && p_.mode != kComplete;
+    const bool tall = m_ > first.rows(),
+               single = n_ <= std::min(k_, first.columns()) && p_.mode != kComplete;
     const bool raw = p_.mode == kRaw;
     const bool one_tree = tall && single && !raw;
     work_ = raw        ? column_major(kOutput0, m_, p_.columns)

@@ -1,0 +1,139 @@
+"""Parameters for each kind of step in `ffi/backends/steps.h`."""
+
+import dataclasses
+import math
+
+from jax_metalqr._plan import Gpu, Problem
+from jax_metalqr._tables import Table
+from jax_metalqr._teams import Parameters, Team, divide_up, power_of_two, round_up, scoped
+
+TALLEST = 4096  # the most rows that a team of whole columns is given
+
+_THREADS = 256  # of a team with full tiles: a core's registers hold no more
+_SLOTS = 4  # columns of a full tile, so that each entry of a vector serves eight multiplications
+_SPARE_SCRATCH = 4096  # bytes beside the mailboxes, for partial sums
+# A leaf is at least this many times as tall as wide, so that the levels above it are small.
+_LEAF_ASPECT = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    problem: Problem
+    gpu: Gpu
+    table: Table
+
+    @property
+    def depth(self) -> int:
+        """The rows of a full tile."""
+        return self.table.tile_registers * 4 // self.problem.dtype.itemsize // _SLOTS
+
+    @property
+    def widest_tree(self) -> int:
+        """The widest panel whose leaves a team holds."""
+        return _power_of_two_below(math.isqrt(_THREADS * _SLOTS * self.depth // _LEAF_ASPECT))
+
+    def fills_gpu(self, groups_per_matrix: float) -> bool:
+        return self.problem.planned_batch * groups_per_matrix >= self.gpu.cores
+
+    def fits(self, height: int, row_threads: int) -> bool:
+        """Whether this many threads with full tiles hold a column."""
+        return height <= row_threads * self.depth
+
+    def holds(self, height: int) -> bool:
+        """Whether any team holds a column of this height, and scratch a reflector."""
+        mailbox = round_up(height, 4 * _THREADS) * self.problem.dtype.itemsize
+        return (
+            height <= min(TALLEST, 2 * _THREADS * self.depth)
+            and mailbox + _SPARE_SCRATCH <= self.gpu.limits.scratch_bytes
+        )
+
+    def panel(self, height: int) -> Team:
+        """As wide as a core holds, but no wider than the matrix."""
+        team = self._team(height, _THREADS, least=8 if self.fills_gpu(1) else 16)
+        width = power_of_two(min(self.problem.rows, self.problem.columns))
+        fewest = divide_up(32, team.row_threads)
+        across = min(max(width // team.column_slots, fewest), team.column_threads)
+        slots = min(divide_up(width, across), team.column_slots)
+        return dataclasses.replace(team, column_threads=across, column_slots=slots)
+
+    def update(self, height: int, columns: int, reflectors: int) -> Parameters:
+        """For apply.metal: full tiles if there are enough to fill the GPU, else narrower ones."""
+        teams = (
+            self._team(height, 128 if self.fits(height, 16) else _THREADS, least=8),
+            self._team(height, 128, least=16, slots=2),
+            self._team(height, 128, least=32, slots=1),
+        )
+        full = (t for t in teams if t.columns <= columns and self.fills_gpu(columns / t.columns))
+        # Shorter loops repay their code where the reflectors' zeros reach a good way down.
+        return self._applying(next(full, teams[-1]), loops=4 if 4 * reflectors > height else 1)
+
+    def narrow(self) -> Parameters | None:
+        """For narrow.metal, if a team within a SIMD-group holds the whole problem."""
+        m, n = self.problem.rows, self.problem.columns
+        across = min(power_of_two(divide_up(n, 2)), 8)
+        down = min(power_of_two(divide_up(m, 4)), 32 // across)
+        team = Team(down, across, power_of_two(divide_up(m, down)), divide_up(n, across))
+        fits = team.column_slots <= _SLOTS and team.row_slots <= self.depth
+        return team.parameters(threads=128) if fits else None
+
+    def tree(self, height: int, width: int) -> Parameters:
+        """TSQR of a panel. Where full leaves would not fill the GPU, smaller ones end sooner."""
+        across, slots = max(width // _SLOTS, 1), min(width, _SLOTS)
+        most = min(_THREADS // across, 32)  # row threads
+        # The root holds the head and the triangles of up to 16 leaves.
+        root = Team(most, across, min(max(divide_up(17 * width, most), 4), self.depth), slots)
+        down = min(max(128 // across, _LEAF_ASPECT * width // self.depth), most)
+        leaf = walker = Team(down, across, self.depth, slots)
+        if not self.fills_gpu(height / leaf.rows):
+            rows = power_of_two(divide_up(height, root.rows // width - 1))
+            rows = max(rows, _LEAF_ASPECT * width)
+            down = power_of_two(divide_up(rows, min(self.depth, 16)))
+            down = min(max(down, 32 // across), most)
+            leaf = Team(down, across, min(divide_up(rows, down), self.depth), slots)
+            walker = _thin(leaf.rows)
+        descent = self._applying(walker) | scoped("root", self._applying(_thin(root.rows)))
+        return leaf.parameters() | scoped("root", root.parameters()) | scoped("down", descent)
+
+    def products(self, block: int) -> Parameters:
+        """For compact WY blocks of this many reflectors."""
+        size = self.problem.dtype.itemsize
+        units = self.gpu.matrix_units and size == 4
+        blocks = 16 if units else self.table.plain_blocks[size]
+        row_blocks = 4 if blocks >= 8 else 2
+        column_blocks = blocks // row_blocks
+        short = {"row_blocks": 2, "column_blocks": min(column_blocks, 2)}
+        return scoped("short", short) | {
+            "block": block,
+            "down": 2,
+            "across": 2,
+            "row_blocks": row_blocks,
+            "column_blocks": column_blocks,
+            "depth": 16,
+            "units": int(units),
+            "groups": divide_up(3 * self.gpu.cores, self.problem.planned_batch),
+            "library": self.table.library_millions[not units],
+        }
+
+    def _team(self, height: int, threads: int, *, least: int, slots: int = _SLOTS) -> Team:
+        """Holds whole columns of this height, with at least `least` threads to each."""
+        down = min(max(power_of_two(divide_up(height, self.depth)), least), _THREADS)
+        rows = divide_up(height, down)
+        rows = round_up(rows, 4) if rows > 4 else power_of_two(rows)  # so that shapes share kernels
+        slots = max(min(slots, (_SLOTS + 1) * self.depth // rows - 1), 1)  # one is the vector's
+        return Team(down, min(max(threads // down, 1), 16), rows, slots)
+
+    def _applying(self, team: Team, loops: int = 1) -> Parameters:
+        """With as long a chunk as a thread can fetch ahead and scratch can hold."""
+        ahead = self.depth * (2 if team.row_slots * team.column_slots <= self.depth else 1)
+        room = (self.gpu.limits.scratch_bytes - _SPARE_SCRATCH) // self.problem.dtype.itemsize
+        chunk = min(ahead * team.column_threads // max(team.row_slots, 4), room // team.rows, 16)
+        return team.parameters(chunk=_power_of_two_below(max(chunk, 1)), loops=loops)
+
+
+def _thin(rows: int) -> Team:
+    """A SIMD-group for each column: the least latency."""
+    return Team(32, 4, divide_up(rows, 32), 1)
+
+
+def _power_of_two_below(at_most: int) -> int:
+    return 1 << at_most.bit_length() - 1
