@@ -1,4 +1,4 @@
-// The CPU backend's measured constants, from two Zen 5 cores. Any values give right results.
+// The CPU backend's measured constants, from two Zen 5 cores.
 //
 // Work is counted in flops: float32 operations at the rate of a matrix product.
 #pragma once
