@@ -40,10 +40,12 @@ def test_kernels_that_factor(target, boundary):
 
 
 @pytest.mark.parametrize("dtype", cases.DTYPES[:2])
-@pytest.mark.parametrize(("rows", "columns"), [(12, 5), (32, 32), (100, 64), (2000, 30)])
+@pytest.mark.parametrize(("rows", "columns"), [(2, 32), (12, 5), (32, 32), (100, 64), (2000, 30)])
 @pytest.mark.parametrize("operation", ["apply", "solve", "pullback"])
 def test_other_kernels(operation, rows, columns, dtype):
-    problem = Problem(operation, np.dtype(dtype), None, rows, columns, reflectors=columns)
+    problem = Problem(
+        operation, np.dtype(dtype), None, rows, columns, reflectors=min(rows, columns)
+    )
     _, program = targets.plan_and_program(targets.APPLE, problem)
     if program is None:
         pytest.skip(f"no kernel takes {problem}")

@@ -1,4 +1,5 @@
-// The triangular solve, shaders/solve.metal. It reads no plan parameter, and takes any shape.
+// The triangular solve, shaders/solve.metal or substitute.metal. It reads no plan parameter, and
+// takes any shape.
 
 #include <algorithm>
 #include <string>
@@ -16,9 +17,30 @@ int scratch_bytes(int scalar_bytes, int width, int threads, int matrices) {
          static_cast<int>(threads * (width + 1) + matrices * block_scalars(width, width));
 }
 
+// The program of substitute.metal, if the problem is small enough for it.
+std::optional<Program> substitution(const Problem& p, const Limits& limits) {
+  constexpr int kMostRows = 4;  // each reads R anew
+  if (p.rows > kMostRows || p.columns * info(p.dtype).bytes > 2 * kRowBytes || p.columns > 32)
+    return {};
+  int lanes = 1;
+  while (lanes < p.columns) lanes *= 2;
+  const int rows = p.rows == 3 ? 4 : p.rows;
+  const Team team = {p.dtype, 1, lanes, lanes, 1};
+  const auto kernel = make_kernel("substitute", p.dtype, {kRowThreads, 0, 0}, limits, team.type(),
+                                  kRowThreads, rows);
+  if (!kernel) return {};
+  Dispatch dispatch = {
+      *kernel, {}, kRowThreads / lanes / rows, 1, flops(p.dtype) * kRowThreads * lanes};
+  dispatch.params.rows = p.rows;
+  dispatch.params.columns = p.columns;
+  dispatch.params.adjoint = p.adjoint;
+  return Program{{dispatch}};
+}
+
 }  // namespace
 
 std::optional<Program> encode_solve(const Problem& problem, const Plan&, const Limits& limits) {
+  if (auto program = substitution(problem, limits)) return program;
   const DtypeInfo& type = info(problem.dtype);
   // All blocks of a row are equally wide.
   const int widest = kRowBytes / type.bytes;
