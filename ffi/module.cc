@@ -73,6 +73,7 @@ void bind_programs(nb::module_& m) {
       .def("source", &shader_source, "dialect"_a);
   nb::class_<Dispatch>(m, "Dispatch")
       .def_ro("kernel", &Dispatch::kernel)
+      .def_ro("suits_library", &Dispatch::suits_library)
       .def("groups", &Dispatch::groups, "batch"_a)
       .def(
           "params",
@@ -90,10 +91,13 @@ void bind_programs(nb::module_& m) {
         "A GPU backend's program for exactly this plan, or None if the plan does not fit.");
 }
 
-void configure_cuda(const std::vector<std::pair<int, std::vector<std::string>>>& nvrtc,
-                    const nb::bytes& cache_folder, std::optional<Limits> ceiling) {
-  cuda::Settings& settings = cuda::settings() = {{}, cache_folder.c_str(), ceiling};
-  for (const auto& [major, libraries] : nvrtc) settings.nvrtc.push_back({major, libraries});
+using Places = std::vector<std::pair<int, std::vector<std::string>>>;
+
+void configure_cuda(const Places& nvrtc, const Places& cublas, const nb::bytes& cache_folder,
+                    std::optional<Limits> ceiling) {
+  cuda::Settings& settings = cuda::settings() = {{}, {}, cache_folder.c_str(), ceiling};
+  for (const auto& [major, paths] : nvrtc) settings.nvrtc.push_back({major, paths});
+  for (const auto& [major, paths] : cublas) settings.cublas.push_back({major, paths});
 }
 
 void bind_devices(nb::module_& m) {
@@ -101,7 +105,8 @@ void bind_devices(nb::module_& m) {
       .def_ro("name", &DeviceInfo::name)
       .def_ro("cores", &DeviceInfo::cores)
       .def_ro("limits", &DeviceInfo::limits);
-  m.def("configure_cuda", &configure_cuda, "nvrtc"_a, "cache_folder"_a, "ceiling"_a.none());
+  m.def("configure_cuda", &configure_cuda, "nvrtc"_a, "cublas"_a, "cache_folder"_a,
+        "ceiling"_a.none());
   m.attr("HAS_METAL") = metal::kBuilt;
   m.attr("APPLE_LIMITS") = Limits(metal::kLimits);
   m.def(

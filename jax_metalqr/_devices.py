@@ -55,18 +55,22 @@ def _cuda_family() -> Literal["nvidia", "apple"]:
     return "apple" if profile else "nvidia"
 
 
-def _nvrtc_places() -> list[tuple[int, list[str]]]:
+def _places(name: str, needs: str, wheel: str) -> list[tuple[int, list[str]]]:
     """(CUDA version, libraries in the order to load them): NVIDIA's wheels, then the system's."""
     wheels = importlib.util.find_spec("nvidia")
     roots = (wheels and wheels.submodule_search_locations) or []
     places = []
-    for major, folder in ((13, "cu13/lib"), (12, "cuda_nvrtc/lib")):
+    for major, folder in ((13, "cu13"), (12, wheel)):
         for root in roots:
-            path = pathlib.Path(root, folder)
-            # NVRTC opens its built-ins by name, which finds them only once they are loaded.
-            if files := [*path.glob("libnvrtc-builtins.so.*"), *path.glob("libnvrtc.so.*")]:
+            path = pathlib.Path(root, folder, "lib")
+            # A library opens what it needs by name, which finds that only once it is loaded.
+            if files := [*path.glob(f"lib{needs}.so.*"), *path.glob(f"lib{name}.so.*")]:
                 places.append((major, [str(file) for file in files]))
-    return places + [(major, [f"libnvrtc.so.{major}"]) for major in (13, 12)]
+    return places + [(major, [f"lib{name}.so.{major}"]) for major in (13, 12)]
+
+
+_NVRTC = _places("nvrtc", "nvrtc-builtins", "cuda_nvrtc")
+_CUBLAS = _places("cublas", "cublasLt", "cublas")
 
 
 def _cache_folder() -> str:
@@ -79,7 +83,8 @@ def _cache_folder() -> str:
 
 # On import, because an exported program reaches the handlers without any lowering.
 _native.configure_cuda(
-    _nvrtc_places(),
+    _NVRTC,
+    _CUBLAS,
     os.fsencode(_cache_folder()),
     APPLE_LIMITS if _cuda_family() == "apple" else None,
 )

@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux")
-def test_cuda_device_against_a_stand_in_driver():
-    checks = pathlib.Path(__file__).parent / "cuda" / "device_checks.py"
+@pytest.mark.parametrize("file", ["device_checks.py", "blas_checks.py"])
+def test_cuda_device_against_a_stand_in_driver(file):
+    checks = pathlib.Path(__file__).parent / "cuda" / file
     subprocess.run([sys.executable, "-P", "-m", "pytest", "-q", "--noconftest", checks], check=True)

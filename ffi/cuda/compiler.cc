@@ -9,25 +9,9 @@
 #include "ffi/gpu/shader_source.h"
 
 namespace metalqr::cuda {
-namespace {
 
-Library load_nvrtc(int newest_cuda_major) {
-  std::string reasons;
-  for (const NvrtcFiles& files : settings().nvrtc) {
-    if (files.cuda_major > newest_cuda_major) continue;
-    try {
-      return std::vector<Library>(files.libraries.begin(), files.libraries.end()).back();
-    } catch (const std::runtime_error& error) {
-      reasons += std::string("\n  ") + error.what();
-    }
-  }
-  throw std::runtime_error(
-      "found no NVRTC that this driver supports; install jax[cuda13] or jax[cuda12]" + reasons);
-}
-
-}  // namespace
-
-Compiler::Compiler(int newest_cuda_major) : nvrtc_(load_nvrtc(newest_cuda_major)) {
+Compiler::Compiler(int newest_cuda_major)
+    : nvrtc_(load_first("NVRTC", settings().nvrtc, newest_cuda_major)) {
   const Library::Symbol symbol = nvrtc_["nvrtcVersion"];
   int (*get_version)(int*, int*) = symbol;
   int major = 0, minor = 0;

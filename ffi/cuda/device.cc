@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
+#include "ffi/cuda/blas.h"
 #include "ffi/cuda/compiler.h"
 #include "ffi/cuda/driver.h"
 #include "ffi/cuda/executable.h"
 #include "ffi/cuda/settings.h"
 #include "ffi/gpu/kernel_cache.h"
 #include "ffi/gpu/shader_source.h"
+#include "ffi/warn.h"
 
 namespace metalqr::cuda {
 namespace {
@@ -36,12 +39,14 @@ DeviceInfo describe(int gpu) {
   return {name, attribute(gpu, kMultiprocessorCount), limits};
 }
 
+int newest_cuda_major() {
+  int version;  // 1000 * major + 10 * minor
+  driver().version(&version);
+  return version / 1000;
+}
+
 const Compiler& compiler() {
-  static const auto* const loaded = [] {
-    int version;  // 1000 * major + 10 * minor
-    driver().version(&version);
-    return new Compiler(version / 1000);
-  }();
+  static const auto* const loaded = new Compiler(newest_cuda_major());
   return *loaded;
 }
 
@@ -58,11 +63,32 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Executable> load(Program program) override {
     fit(program, info_.limits);
-    auto functions = kernels_.get(program, [&](const Kernel& kernel) { return compile(kernel); });
-    return make_executable(std::move(program), std::move(functions), workspaces_);
+    Blas* blas = nullptr;
+    Program own;  // the dispatches that run their kernels
+    for (Dispatch& dispatch : program.dispatches) {
+      dispatch.suits_library =
+          dispatch.suits_library && Blas::takes(dispatch.params) && (blas = load_blas());
+      if (!dispatch.suits_library) own.dispatches.push_back(dispatch);
+    }
+    auto functions = kernels_.get(own, [&](const Kernel& kernel) { return compile(kernel); });
+    return make_executable(std::move(program), std::move(functions), blas, workspaces_);
   }
 
  private:
+  // Null if the machine has no cuBLAS.
+  Blas* load_blas() {
+    const std::lock_guard lock(blas_mutex_);
+    if (!std::exchange(sought_cublas_, true)) {
+      try {
+        cublas_ = load_first("cuBLAS", settings().cublas, newest_cuda_major());
+      } catch (const std::runtime_error& cause) {
+        warn_once(std::string("large products will be slower: ") + cause.what());
+      }
+    }
+    if (cublas_ && !blas_) blas_.emplace(*cublas_);
+    return blas_ ? &*blas_ : nullptr;
+  }
+
   Function compile(const Kernel& kernel) const {
     const std::string cubin = compiler().cached_cubin(kernel, capability_);
     driver().set_current_context(context_);  // this thread is the kernel cache's own
@@ -80,6 +106,10 @@ class CudaDevice final : public Device {
   const int capability_, most_scratch_;
   KernelCache<Function> kernels_;
   Workspaces workspaces_;
+  std::mutex blas_mutex_;
+  bool sought_cublas_ = false;
+  std::optional<Library> cublas_;
+  std::optional<Blas> blas_;
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ enum DeviceAttribute : int {
 enum FunctionAttribute : int { kMaxDynamicSharedSizeBytes = 8 };
 enum CaptureStatus : int { kNotCapturing = 0 };
 enum CaptureMode : int { kRelaxedCapture = 2 };
-inline constexpr unsigned kNoDestructorSync = 1, kMoveUserObject = 1;
+inline constexpr unsigned kNoDestructorSync = 1, kMoveUserObject = 1, kNonBlockingStream = 1;
 
 // CUDA_KERNEL_NODE_PARAMS_v2
 struct KernelNode {
@@ -38,6 +38,12 @@ struct KernelNode {
   void** extra = nullptr;
   void* kernel = nullptr;
   Context context = nullptr;
+};
+
+// CUgraphExecUpdateResultInfo
+struct UpdateResult {
+  int result;
+  GraphNode nodes[2];
 };
 
 // Throws std::runtime_error, with the driver's words for `status`.
@@ -83,9 +89,13 @@ struct Driver {
                                                              "cuGraphInstantiateWithFlags"};
   Checked<GraphExec, GraphNode, const KernelNode*> update_node{library,
                                                                "cuGraphExecKernelNodeSetParams_v2"};
+  Checked<GraphExec, Graph, UpdateResult*> update_exec{library, "cuGraphExecUpdate_v2"};
   Checked<GraphExec, Stream> launch_graph{library, "cuGraphLaunch"};
   Checked<GraphExec> destroy_exec{library, "cuGraphExecDestroy"};
 
+  Checked<Stream*, unsigned> create_stream{library, "cuStreamCreate"};
+  Checked<Stream, CaptureMode> begin_capture{library, "cuStreamBeginCapture_v2"};
+  Checked<Stream, Graph*> end_capture{library, "cuStreamEndCapture"};
   Checked<Stream, CaptureStatus*> capture_status{library, "cuStreamIsCapturing"};
   Checked<Stream, CaptureStatus*, uint64_t*, Graph*, const GraphNode**, size_t*> capture_info{
       library, "cuStreamGetCaptureInfo_v2"};
@@ -106,5 +116,16 @@ struct Driver {
 const Driver& driver();
 
 bool is_capturing(Stream stream);
+
+// While it lives, this thread may make the calls that a capture otherwise forbids.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { driver().exchange_capture_mode.unchecked(&mode_); }
+
+ private:
+  CaptureMode mode_ = kRelaxedCapture;
+};
 
 }  // namespace metalqr::cuda

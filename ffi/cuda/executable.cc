@@ -30,11 +30,11 @@ struct Arguments {
 
 // A chain of kernels that is launched as one.
 struct Replay {
-  Replay() { driver().create_graph(&graph, 0); }
+  Replay() = default;
   Replay(const Replay&) = delete;
   ~Replay() {
     if (exec) driver().destroy_exec.unchecked(exec);  // a launch in flight still completes
-    driver().destroy_graph.unchecked(graph);
+    if (graph) driver().destroy_graph.unchecked(graph);
   }
 
   Graph graph = nullptr;
@@ -45,8 +45,12 @@ struct Replay {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Program program, std::vector<Function> functions, Workspaces& workspaces)
-      : program_(std::move(program)), functions_(std::move(functions)), workspaces_(workspaces) {}
+  CudaExecutable(Program program, std::vector<Function> functions, Blas* blas,
+                 Workspaces& workspaces)
+      : program_(std::move(program)),
+        functions_(std::move(functions)),
+        blas_(blas),
+        workspaces_(workspaces) {}
 
   void run(const Batch& batch, Stream stream) override {
     Arguments arguments = {batch.count, {}};
@@ -64,25 +68,36 @@ class CudaExecutable final : public Executable {
       arguments.buffers[kWorkspace] = lease->data();
     }
 
-    if (functions_.size() >= kShortestGraph && !is_capturing(stream)) {
+    if (program_.dispatches.size() >= kShortestGraph && !is_capturing(stream)) {
       const std::lock_guard lock(mutex_);
       driver().launch_graph(replay_for(arguments).exec, stream);
     } else {
-      for_each_launch(arguments, [&](const KernelNode& node) {
-        driver().launch(node.function, node.grid[0], 1, 1, node.block[0], 1, 1, node.shared_bytes,
-                        stream, node.arguments, nullptr);
-      });
+      enqueue(arguments, stream);
     }
   }
 
  private:
+  void enqueue(const Arguments& arguments, Stream stream) const {
+    const auto launch = [&](const KernelNode& node) {
+      driver().launch(node.function, node.grid[0], 1, 1, node.block[0], 1, 1, node.shared_bytes,
+                      stream, node.arguments, nullptr);
+    };
+    for_each_launch(arguments, launch, stream);
+  }
+
+  // Visits the kernels. Between them, the library's products are enqueued on `stream`.
   template <typename Visit>
-  void for_each_launch(Arguments arguments, const Visit& visit) const {
+  void for_each_launch(Arguments arguments, const Visit& visit, Stream stream = nullptr) const {
     Params params;
     std::array<void*, 1 + kSlots> addresses = {&params};
     for (int slot = 0; slot < kSlots; ++slot) addresses[1 + slot] = &arguments.buffers[slot];
-    for (size_t i = 0; i < functions_.size(); ++i) {
-      const Dispatch& dispatch = program_.dispatches[i];
+    auto next_function = functions_.begin();
+    for (const Dispatch& dispatch : program_.dispatches) {
+      if (dispatch.suits_library) {
+        blas_->multiply(dispatch, arguments.batch, arguments.buffers, stream);
+        continue;
+      }
+      const Function function = *next_function++;
       const unsigned threads = dispatch.kernel.threads, scratch = dispatch.kernel.scratch_bytes;
       const int64_t groups = dispatch.groups(arguments.batch);
       params = dispatch.params;
@@ -90,7 +105,7 @@ class CudaExecutable final : public Executable {
       for (int64_t first = 0; first < groups; first += kLargestGrid) {
         params.first_group = first;
         const auto grid = static_cast<unsigned>(std::min(groups - first, kLargestGrid));
-        visit(KernelNode{functions_[i], {grid, 1, 1}, {threads, 1, 1}, scratch, addresses.data()});
+        visit(KernelNode{function, {grid, 1, 1}, {threads, 1, 1}, scratch, addresses.data()});
       }
     }
   }
@@ -107,7 +122,11 @@ class CudaExecutable final : public Executable {
       if (replays_.size() < kGraphsPerProgram) replays_.emplace_back();
       replay = std::prev(replays_.end());
       try {
-        replay->exec ? update(*replay, arguments) : build(*replay, arguments);
+        if (blas_) {
+          record(*replay, arguments);
+        } else {
+          replay->exec ? update(*replay, arguments) : build(*replay, arguments);
+        }
       } catch (...) {
         replays_.pop_back();
         throw;
@@ -118,13 +137,30 @@ class CudaExecutable final : public Executable {
     return *replay;
   }
 
+  // The library's nodes cannot be rewritten one by one, and other addresses may change its kernels.
+  void record(Replay& replay, const Arguments& arguments) const {
+    if (replay.graph) driver().destroy_graph(std::exchange(replay.graph, nullptr));
+    replay.graph = blas_->record([&](Stream stream) { enqueue(arguments, stream); });
+    if (replay.exec) {
+      UpdateResult result;
+      if (driver().update_exec.unchecked(replay.exec, replay.graph, &result) == 0) return;
+      driver().destroy_exec(std::exchange(replay.exec, nullptr));
+    }
+    instantiate(replay);
+  }
+
   void build(Replay& replay, const Arguments& arguments) const {
+    driver().create_graph(&replay.graph, 0);
     for_each_launch(arguments, [&](const KernelNode& kernel) {
       const GraphNode* previous = replay.nodes.empty() ? nullptr : &replay.nodes.back();
       GraphNode node;
       driver().add_node(&node, replay.graph, previous, previous ? 1 : 0, &kernel);
       replay.nodes.push_back(node);
     });
+    instantiate(replay);
+  }
+
+  static void instantiate(Replay& replay) {
     GraphExec exec;
     driver().instantiate(&exec, replay.graph, 0);
     replay.exec = exec;
@@ -140,6 +176,7 @@ class CudaExecutable final : public Executable {
 
   const Program program_;
   const std::vector<Function> functions_;
+  Blas* const blas_;
   Workspaces& workspaces_;
   std::mutex mutex_;           // graphs are not thread-safe
   std::list<Replay> replays_;  // the most recently used first
@@ -148,8 +185,9 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(Program program, std::vector<Function> functions,
-                                            Workspaces& workspaces) {
-  return std::make_unique<CudaExecutable>(std::move(program), std::move(functions), workspaces);
+                                            Blas* blas, Workspaces& workspaces) {
+  return std::make_unique<CudaExecutable>(std::move(program), std::move(functions), blas,
+                                          workspaces);
 }
 
 }  // namespace metalqr::cuda

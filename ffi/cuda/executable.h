@@ -4,14 +4,16 @@
 #include <memory>
 #include <vector>
 
+#include "ffi/cuda/blas.h"
 #include "ffi/cuda/driver.h"
 #include "ffi/cuda/workspace.h"
 #include "ffi/gpu/device.h"
 
 namespace metalqr::cuda {
 
-// `functions` holds the kernel of each dispatch.
+// `blas` runs the dispatches that suit a library, and is null if there are none. `functions` holds
+// the kernels of the others.
 std::unique_ptr<Executable> make_executable(Program program, std::vector<Function> functions,
-                                            Workspaces& workspaces);
+                                            Blas* blas, Workspaces& workspaces);
 
 }  // namespace metalqr::cuda

@@ -5,18 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "ffi/cuda/library.h"
 #include "ffi/gpu/program.h"
 
 namespace metalqr::cuda {
 
-// A place where NVRTC may be.
-struct NvrtcFiles {
-  int cuda_major;
-  std::vector<std::string> libraries;  // to load in this order; NVRTC itself is the last
-};
-
 struct Settings {
-  std::vector<NvrtcFiles> nvrtc;  // the first that loads and that the driver supports is used
+  std::vector<LibraryFiles> nvrtc, cublas;
   std::string cache_folder;       // empty for no disk cache
   std::optional<Limits> ceiling;  // lowers a GPU's own limits
 };

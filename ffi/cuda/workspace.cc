@@ -42,12 +42,9 @@ Workspaces::Block& Workspaces::take(size_t bytes) {
   }
   lock.unlock();
 
-  CaptureMode mode = kRelaxedCapture;  // the only mode in which a capturing thread may allocate
-  driver().exchange_capture_mode(&mode);
+  const RelaxedCapture relaxed;
   char* data = nullptr;
-  const int status = driver().allocate.unchecked(&data, bytes);
-  driver().exchange_capture_mode(&mode);
-  if (status != 0) throw_driver_error(driver().allocate.name, status);
+  driver().allocate(&data, bytes);
 
   lock.lock();
   return blocks_.emplace_back(Block{this, data, bytes, true});

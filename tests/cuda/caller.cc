@@ -1,7 +1,8 @@
-// Calls an FFI handler of a float32 factorization as XLA would, on buffers that need not exist.
+// Calls an FFI handler as XLA would, on buffers that need not exist.
 
 #include <cstring>
 #include <string>
+#include <vector>
 
 #include "xla/ffi/api/c_api.h"
 
@@ -26,36 +27,43 @@ XLA_FFI_Api api() {
 
 }  // namespace
 
-// The shapes are those of A, Q, R and the workspace, three sizes each. Returns an error, or null.
+// The buffers are the operands and then the results, and the last is the workspace. Each has a row
+// of `shapes`: its rank, and then its sizes. Returns an error, or null.
 extern "C" const char* standin_call(XLA_FFI_Handler* handler, bool initialize, const char* plan,
-                                    int64_t* shapes, void** addresses) {
-  XLA_FFI_Buffer buffers[4];
-  void* pointers[4];
-  for (int i = 0; i < 4; ++i) {
-    const auto dtype = i < 3 ? XLA_FFI_DataType_F32 : XLA_FFI_DataType_U8;
+                                    const char* mode, bool adjoint, XLA_FFI_DataType dtype,
+                                    int operands, int results, int64_t (*shapes)[4],
+                                    void** addresses) {
+  XLA_FFI_Buffer buffers[6];
+  void* pointers[6];
+  for (int i = 0; i < operands + results; ++i) {
+    const auto type = i + 1 < operands + results ? dtype : XLA_FFI_DataType_U8;
     buffers[i] = {
-        XLA_FFI_Buffer_STRUCT_SIZE, nullptr, dtype, addresses[i], i < 3 ? 3 : 2, shapes + 3 * i};
+        XLA_FFI_Buffer_STRUCT_SIZE, nullptr, type, addresses[i], shapes[i][0], shapes[i] + 1};
     pointers[i] = &buffers[i];
   }
-  XLA_FFI_ArgType operand_type = XLA_FFI_ArgType_BUFFER;
-  XLA_FFI_RetType result_types[] = {XLA_FFI_RetType_BUFFER, XLA_FFI_RetType_BUFFER,
-                                    XLA_FFI_RetType_BUFFER};
+  std::vector<XLA_FFI_ArgType> operand_types(operands, XLA_FFI_ArgType_BUFFER);
+  std::vector<XLA_FFI_RetType> result_types(results, XLA_FFI_RetType_BUFFER);
 
-  XLA_FFI_ByteSpan spans[] = {
-      {"mode", 4}, {"plan", 4}, {"positive", 8}, {"reduced", 7}, {plan, std::strlen(plan)}};
+  XLA_FFI_ByteSpan spans[] = {{"adjoint", 7},
+                              {"mode", 4},
+                              {"plan", 4},
+                              {"positive", 8},
+                              {mode, std::strlen(mode)},
+                              {plan, std::strlen(plan)}};
   bool no = false;
-  XLA_FFI_Scalar positive = {XLA_FFI_DataType_PRED, &no};
-  XLA_FFI_AttrType types[] = {XLA_FFI_AttrType_STRING, XLA_FFI_AttrType_STRING,
-                              XLA_FFI_AttrType_SCALAR};
-  XLA_FFI_ByteSpan* names[] = {&spans[0], &spans[1], &spans[2]};
-  void* values[] = {&spans[3], &spans[4], &positive};
+  XLA_FFI_Scalar flags[] = {{XLA_FFI_DataType_PRED, &adjoint}, {XLA_FFI_DataType_PRED, &no}};
+  XLA_FFI_AttrType types[] = {XLA_FFI_AttrType_SCALAR, XLA_FFI_AttrType_STRING,
+                              XLA_FFI_AttrType_STRING, XLA_FFI_AttrType_SCALAR};
+  XLA_FFI_ByteSpan* names[] = {&spans[0], &spans[1], &spans[2], &spans[3]};
+  void* values[] = {&flags[0], &spans[4], &spans[5], &flags[1]};
 
   const XLA_FFI_Api functions = api();
   XLA_FFI_CallFrame frame = {XLA_FFI_CallFrame_STRUCT_SIZE, nullptr, &functions};
   frame.stage = initialize ? XLA_FFI_ExecutionStage_INITIALIZE : XLA_FFI_ExecutionStage_EXECUTE;
-  frame.args = {XLA_FFI_Args_STRUCT_SIZE, nullptr, 1, &operand_type, pointers};
-  frame.rets = {XLA_FFI_Rets_STRUCT_SIZE, nullptr, 3, result_types, pointers + 1};
-  frame.attrs = {XLA_FFI_Attrs_STRUCT_SIZE, nullptr, 3, types, names, values};
+  frame.args = {XLA_FFI_Args_STRUCT_SIZE, nullptr, operands, operand_types.data(), pointers};
+  frame.rets = {XLA_FFI_Rets_STRUCT_SIZE, nullptr, results, result_types.data(),
+                pointers + operands};
+  frame.attrs = {XLA_FFI_Attrs_STRUCT_SIZE, nullptr, 4, types, names, values};
   return handler(&frame) ? error_text.c_str() : nullptr;
 }
 

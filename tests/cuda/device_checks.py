@@ -15,7 +15,7 @@ LONG = Case("streaming", 600, 300)
 
 
 def configure(folder, ceiling=None):
-    _native.configure_cuda(_devices._nvrtc_places(), os.fsencode(folder), ceiling)
+    _native.configure_cuda(_devices._NVRTC, [], os.fsencode(folder), ceiling)
 
 
 @pytest.fixture(scope="module")

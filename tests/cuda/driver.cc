@@ -44,6 +44,7 @@ struct CUgraphExec_st {
 };
 struct CUstream_st {
   CUgraph capture = nullptr;
+  bool created = false;  // by the package, and not by XLA
 };
 
 namespace {
@@ -92,6 +93,15 @@ bool allocate(const char* name, CUdeviceptr* address, size_t bytes) {
   return current != nullptr;
 }
 
+// What a stream of the package captures is logged when its graph is launched.
+bool enqueue(CUstream stream, const std::string& launch) {
+  if (launch.empty() ||
+      (stream != &stream_of_thread && !(stream && stream->created && stream->capture)))
+    return false;
+  if (stream->created) return stream->capture->launches.push_back(launch), true;
+  return log("launch", launch), true;
+}
+
 }  // namespace
 
 // What the tests control. Each thread has a stream.
@@ -101,9 +111,18 @@ void standin_new_gpu(int capability, int shared_bytes) {
   current = new CUctx_st{capability, shared_bytes};
 }
 void standin_fail(const char* function) { failing = function; }
+CUcontext standin_gpu() { return current; }
 CUstream standin_stream() { return &stream_of_thread; }
 void standin_begin_capture() { stream_of_thread.capture = new CUgraph_st; }
 CUgraph standin_end_capture() { return std::exchange(stream_of_thread.capture, nullptr); }
+
+// For the stand-in cuBLAS. Without `launch`, the call allocates, which no capture allows.
+CUresult standin_library_call(const char* name, CUstream stream, const char* launch) {
+  return call(name, [&] {
+    if (launch) return enqueue(stream, launch);
+    return log(name), current && !stream_of_thread.capture;
+  });
+}
 
 const char* standin_take_log() {
   static std::string taken;
@@ -164,9 +183,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, uns
                         unsigned by, unsigned bz, unsigned shared, CUstream stream,
                         void** arguments, void** extra) {
   return call(__func__, [&] {
-    const std::string launch = describe({f, gx, gy, gz, bx, by, bz, shared, arguments, extra});
-    log("launch", launch);
-    return !launch.empty() && stream == &stream_of_thread;
+    return enqueue(stream, describe({f, gx, gy, gz, bx, by, bz, shared, arguments, extra}));
   });
 }
 
@@ -212,6 +229,31 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 
 CUresult cuGraphExecDestroy(CUgraphExec exec) {
   return call(__func__, [&] { return log("cuGraphExecDestroy"), delete exec, true; });
+}
+
+CUresult cuGraphExecUpdate(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo* result) {
+  return call(__func__, [&] {
+    *result = {};
+    if (exec->launches.size() != graph->launches.size()) return false;
+    return exec->launches = graph->launches, true;
+  });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  *stream = new CUstream_st{nullptr, true};
+  return call(__func__, [&] { return current && flags == CU_STREAM_NON_BLOCKING; });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return call(__func__, [&] {
+    if (!stream->created || stream->capture || mode != CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+    return stream->capture = new CUgraph_st, true;
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  *graph = std::exchange(stream->capture, nullptr);
+  return call(__func__, [&] { return *graph != nullptr; });
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {

@@ -1,4 +1,4 @@
-"""Drives the CUDA handlers against a stand-in driver and the real NVRTC."""
+"""Drives the CUDA handlers against a stand-in driver."""
 
 import ctypes
 import dataclasses
@@ -15,6 +15,7 @@ from jax_metalqr._plan import Gpu, Problem
 
 HERE = pathlib.Path(__file__).parent
 ADDRESSES = (1 << 40, 2 << 40, 3 << 40, 4 << 40)  # of A, Q, R and the workspace
+XLA_TYPES = {"float32": 11, "float64": 12, "complex64": 15, "complex128": 18}
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -23,19 +24,40 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 @dataclasses.dataclass
 class Case:
-    """A float32 problem in mode reduced, with a backend's plan for an H100."""
+    """A problem, by default with a backend's plan for an H100."""
 
     backend: str
     rows: int
     columns: int
+    dtype: str = "float32"
+    mode: str = "reduced"
+    reflectors: int = 0
+    adjoint: bool = False
+    plan: str = ""
 
     def __post_init__(self):
-        problem = Problem("factor", np.dtype("float32"), 1, self.rows, self.columns)
         gpu = Gpu("H100", "nvidia", 132, _devices.H100_LIMITS)
-        self.plan = _gpu_plans.plan(problem, gpu, self.backend).attribute
+        if not self.plan:
+            problem = Problem("factor", np.dtype(self.dtype), 1, self.rows, self.columns, self.mode)
+            self.plan = _gpu_plans.plan(problem, gpu, self.backend).attribute
         self.program = _native.program(
-            self.backend, self.plan, gpu.limits, "float32", self.rows, self.columns
+            self.backend,
+            self.plan,
+            gpu.limits,
+            self.dtype,
+            self.rows,
+            self.columns,
+            self.mode,
+            reflectors=self.reflectors,
+            adjoint=self.adjoint,
         )
+
+    def shapes(self):
+        """Those of one matrix's operands, and of its results but for the workspace."""
+        m, n, k = self.rows, self.columns, min(self.rows, self.columns)
+        if self.backend == "apply":
+            return [(self.reflectors, m), (self.reflectors,), (m, n)], [(m, n)]
+        return [(m, n)], [(n, m), (k,)] if self.mode == "raw" else [(m, k), (k, n)]
 
     def handler(self, stage):
         (stages,) = (
@@ -54,13 +76,14 @@ class Driver:
         (header,) = (file.locate() for file in files if file.name == "cuda.h")
         includes = [f"-I{p}" for p in (header.parent, jax.ffi.include_dir(), HERE.parents[1])]
         flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *includes]
-        path = folder / "libcuda.so.1"
+        self.path = path = folder / "libcuda.so.1"
         subprocess.run(["c++", *flags, *HERE.glob("*.cc"), "-o", path], check=True)
         self.library = ctypes.CDLL(path)
         self.library.standin_take_log.restype = ctypes.c_char_p
         self.library.standin_call.restype = ctypes.c_char_p
         self.library.standin_can_be_captured.restype = ctypes.c_bool
         self.library.standin_end_capture.restype = ctypes.c_void_p
+        self.library.standin_gpu.restype = ctypes.c_void_p
 
     def new_gpu(self, capability=90, shared_bytes=227 * 1024):
         """Gives the calling thread a GPU that has loaded nothing."""
@@ -74,12 +97,21 @@ class Driver:
         return [json.loads(line) for line in self.library.standin_take_log().splitlines()]
 
     def call(self, case, batch=3, *, stage="execute", addresses=ADDRESSES, workspace=None):
-        m, n, k = case.rows, case.columns, min(case.rows, case.columns)
         workspace = case.program.workspace_bytes if workspace is None else workspace
-        shapes = (ctypes.c_int64 * 11)(batch, m, n, batch, m, k, batch, k, n, batch, workspace)
-        pointers = (ctypes.c_void_p * 4)(*addresses)
+        operands, results = case.shapes()
+        results.append((workspace,))
+        rows = [(1 + len(shape), batch, *shape) for shape in operands + results]
         error = self.library.standin_call(
-            case.handler(stage), stage == "initialize", case.plan.encode(), shapes, pointers
+            case.handler(stage),
+            stage == "initialize",
+            case.plan.encode(),
+            case.mode.encode(),
+            case.adjoint,
+            XLA_TYPES[case.dtype],
+            len(operands),
+            len(results),
+            (ctypes.c_int64 * 4 * len(rows))(*rows),
+            (ctypes.c_void_p * len(rows))(*addresses),
         )
         if error:
             raise RuntimeError(error.decode())
