@@ -124,7 +124,7 @@ def explain(
 
 def _platform_of(device: Any) -> str:
     """The name under which JAX lowers for a device."""
-    device = device or jax.config.jax_default_device
+    device = device or jax.config.values["jax_default_device"]
     if device is None or isinstance(device, str):
         device = jax.devices(device)[0]
     if not isinstance(device, jax.Device):

@@ -104,7 +104,7 @@ struct Dispatch {
     counts["groups"] += groups;
     if (fault("dropped dispatch")) return;
     if (!sim_dispatch(pipeline->kernel, &work)) throw std::logic_error(sim_error());
-    if (fault("wrong kernel")) *static_cast<float*>(buffers[5].data) *= 1.01f;
+    if (fault("wrong kernel")) *static_cast<float*>(buffers[7].data) *= 1.01f;
   }
 };
 
