@@ -111,7 +111,7 @@ class Steps:
             "depth": 16,
             "units": int(units),
             "groups": divide_up(3 * self.gpu.cores, self.problem.planned_batch),
-            "library": self.table.library_millions[not units],
+            "library": 0 if units else self.table.library_millions,
         }
 
     def _team(self, height: int, threads: int, *, least: int, slots: int = _SLOTS) -> Team:

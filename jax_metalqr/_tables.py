@@ -40,9 +40,9 @@ class Table:
     tallest_update: int  # likewise for matrix products
     # The 8 x 8 blocks of a product that a SIMD-group sums without matrix units, by bytes a scalar.
     plain_blocks: dict[int, int]
-    # Millions of multiplications from which a product goes to the device's BLAS, or 0 for never:
-    # with matrix units, and without.
-    library_millions: tuple[int, int]
+    # Millions of multiplications from which a product without matrix units goes to the device's
+    # BLAS, or 0 for never. With them, the kernel is as fast as cuBLAS, and more accurate.
+    library_millions: int
     prefetch_kilobytes: int = 2048  # how far ahead small.metal asks for its input
     costs: Costs = Costs()
 
@@ -58,7 +58,7 @@ TABLES = {
         tallest_panel=64,
         tallest_update=32,
         plain_blocks={4: 8, 8: 4, 16: 2},
-        library_millions=(500, 16),
+        library_millions=16,
     ),
     # Timed on Hopper under Apple's limits. A core's registers are those of an M1's largest
     # threadgroup, 384 threads of 128.
@@ -72,6 +72,6 @@ TABLES = {
         tallest_panel=64,
         tallest_update=64,
         plain_blocks={4: 8, 8: 2, 16: 2},
-        library_millions=(0, 0),
+        library_millions=0,
     ),
 }
