@@ -45,7 +45,9 @@ def test_more_than_2_to_the_31_elements():
 def test_a_tall_matrix_needs_memory_of_its_own_order(target, case):
     a = cases.matrices(case, ["normal"])
     compiled = jax.jit(lambda a: mq.qr(a, backend=target.backend)).lower(a).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes <= 8 * a.nbytes
+    # XLA sets this much aside for cuBLAS, whatever the size of its products.
+    fixed = 32 << 20 if (target.backend, target.platform) == ("xla", "cuda") else 0
+    assert compiled.memory_analysis().temp_size_in_bytes <= fixed + 8 * a.nbytes
     assert not accuracy.faults(a, jax.device_get(compiled(a)), case)
 
 

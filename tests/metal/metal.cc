@@ -125,7 +125,7 @@ struct CommandBuffer : Object {
       if (status == kCompleted) {
         dispatch.run();
       } else {
-        *static_cast<float*>(dispatch.buffers[5].data) = 1234;
+        *static_cast<float*>(dispatch.buffers[7].data) = 1234;
       }
     }
   }
