@@ -119,8 +119,10 @@ class Steps:
         down = min(max(power_of_two(divide_up(height, self.depth)), least), _THREADS)
         rows = divide_up(height, down)
         rows = round_up(rows, 4) if rows > 4 else power_of_two(rows)  # so that shapes share kernels
-        # The vector takes a column's registers, and so do complex sums across SIMD-groups.
-        tight = down > 32 and self.problem.dtype.kind == "c" and self.gpu.limits.registers <= 128
+        # The vector takes a column's registers. Where they are few, sums across SIMD-groups take
+        # another's, if they are complex or if ormqr keeps its scales beside them.
+        crowded = self.problem.dtype.kind == "c" or self.problem.operation == "apply"
+        tight = down > 32 and crowded and self.gpu.limits.registers <= 128
         slots = max(min(slots, (_SLOTS + 1) * self.depth // rows - 1 - tight), 1)
         return Team(down, min(max(threads // down, 1), 16), rows, slots)
 

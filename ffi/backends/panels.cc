@@ -24,13 +24,11 @@ class Factorization {
     // Where one pass would update the columns right of the leading square anyway, it writes R.
     const bool one_pass = plan.get("span") == 0 || k_ <= first.columns();
     if (one_pass && steps.team(plan.within("outer"))) n_ = k_;
-    const bool tall = m_ > first.rows(),
-               single = n_ <= std::min(k_, first.columns()) && p_.mode != kComplete;
     const bool raw = p_.mode == kRaw;
-    const bool one_tree = tall && single && !raw;
-    work_ = raw        ? column_major(kOutput0, m_, p_.columns)
-            : one_tree ? kNoPlace
-                       : steps.allocate(m_, n_);
+    const bool single = n_ <= std::min(k_, first.columns()) && p_.mode != kComplete;  // panel
+    const bool one_tree = single && m_ > first.rows() && !raw;
+    if (raw) work_ = column_major(kOutput0, m_, p_.columns);
+    if (!raw && !one_tree) work_ = steps.allocate(m_, n_);
     tau_ = raw ? column_major(kOutput1, 1, k_) : steps.allocate(1, k_);
     scales_ = steps.allocate(1, n_);
     if (one_tree) {
@@ -171,7 +169,7 @@ class Factorization {
   int64_t n_ = p_.columns;                                // those that pass through `work_`
   const int64_t inner_ = p_.mode == kComplete ? m_ : k_;  // Q's columns and R's rows
   Place input_ = row_major(kInput0, m_, p_.columns);      // nowhere once it has been copied
-  Place work_, tau_, scales_;
+  Place work_ = kNoPlace, tau_, scales_;
 };
 
 }  // namespace
