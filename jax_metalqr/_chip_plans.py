@@ -72,8 +72,7 @@ class Design:
         """What one SIMD-group does, by the names of `Costs`."""
         problem, team, words = self.problem, self.team, self.problem.dtype.itemsize / 4
         m, n = problem.rows, problem.columns
-        k = min(m, n)
-        inner = {"reduced": k, "complete": m}.get(problem.mode, 0)
+        k, inner = min(m, n), problem.q_columns
         levels, spread = math.log2(team.row_threads), team.threads > 32
         products = words * (2 if problem.dtype.kind == "c" else 1)
         masked = divide_up(self.stage, team.row_threads) / max(team.threads / 32, 1)

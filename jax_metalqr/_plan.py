@@ -22,6 +22,12 @@ class Problem:
     reflectors: int = 0
 
     @property
+    def q_columns(self) -> int:
+        """Of the Q that a factorization forms, or 0 if it forms none."""
+        widths = {"reduced": min(self.rows, self.columns), "complete": self.rows}
+        return widths.get(self.mode, 0)
+
+    @property
     def planned_batch(self) -> int:
         """A batch that is not known yet is planned as a large one."""
         return self.batch or 1 << 20

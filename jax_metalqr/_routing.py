@@ -67,7 +67,7 @@ def _suits_one_thread(problem: Problem) -> bool:
         # A batch never goes to JAX's solve: in jax 0.10, two such calls at once can deadlock.
         return problem.batch != 1 or problem.columns <= _THREAD_SIDE
     side = min(problem.rows, problem.columns)
-    return side <= _THREAD_SIDE * min(problem.batch or math.inf, 4)
+    return side <= _THREAD_SIDE * min(problem.planned_batch, 4)
 
 
 def _on_cpu(problem: Problem, rule: str, table: str = "") -> Plan:
@@ -102,7 +102,7 @@ def _flops_and_elements(problem: Problem) -> tuple[float, int]:
         return m * n * n, n * (2 * m + n)
     if problem.operation == "pullback":
         return 6 * m * n * k, 6 * m * n
-    width = {"reduced": k, "complete": m}.get(problem.mode, 0)
+    width = problem.q_columns
     return 2 * k * (m * n - k * k / 3 + m * width), m * n + k * n + m * width
 
 
@@ -111,7 +111,7 @@ def _against_metal(problem: Problem, table: Crossover) -> str | None:
     if _is_double(problem):
         return f"Metal has no {problem.dtype}"
     width = math.sqrt(problem.rows * min(problem.rows, problem.columns))
-    if width < table.lone_width and (problem.batch or math.inf) * width < table.batch_width:
+    if width < table.lone_width and problem.planned_batch * width < table.batch_width:
         return "the call is too small to fill the GPU"
     flops, elements = _flops_and_elements(problem)
     cpu_seconds = flops * (4 if problem.dtype.kind == "c" else 1) / table.cpu_flops

@@ -6,12 +6,12 @@ import pytest
 from arrays import normal, stablehlo
 
 import jax_metalqr as mq
-from jax_metalqr import _gpu_plans, _native
+from jax_metalqr import _devices, _gpu_plans, _native
 from jax_metalqr._plan import Gpu, Problem
 from jax_metalqr._routing import route
 
 MAC = Gpu("Apple M5 Pro", "apple", 20, _native.APPLE_LIMITS)
-H100 = Gpu("H100", "nvidia", 132, _native.Limits(227 * 1024, 1024, 255))
+H100 = Gpu("H100", "nvidia", 132, _devices.H100_LIMITS)
 
 
 def problem(batch, m, n, dtype="float32", operation="factor"):

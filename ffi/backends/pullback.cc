@@ -15,23 +15,20 @@ std::optional<Program> encode_pullback(const Problem& problem, const Plan&, cons
   const int64_t m = round_up(problem.rows, 4), n = round_up(problem.columns, 4), k = std::min(m, n);
   // The reach is the same on every GPU, so an exported call runs on any.
   if (n * type.bytes > kRowBytes || m > kRowThreads) return std::nullopt;
-  const int64_t bytes = type.bytes * (block_scalars(m, n) + 2 * block_scalars(m, k) +
-                                      block_scalars(n, k) + block_scalars(k, n) + k);
+  const int64_t scalars =
+      block_scalars(m, n) + 2 * block_scalars(m, k) + block_scalars(n, k) + block_scalars(k, n) + k;
   const int64_t budget = std::min(limits.scratch_bytes, kScratchBudget);
-  const int64_t matrices =
-      std::min(std::min(limits.threads, kRowThreads) / 32 * 32 / m, budget / bytes);
+  const int64_t matrices = std::min(std::min(limits.threads, kRowThreads) / 32 * 32 / m,
+                                    budget / (type.bytes * scalars));
   if (matrices == 0) return std::nullopt;
   const int threads = static_cast<int>(round_up(matrices * m, 32));
 
   const bool aligned = problem.columns == n && std::min(problem.rows, problem.columns) == k;
-  Dispatch dispatch = {};
-  dispatch.kernel = {"pullback.metal",
-                     instance("pullback", std::string(type.shader_name), m, n, threads, matrices,
-                              rounding_level(problem.rows), problem.mode != kTriangle, aligned),
-                     problem.dtype,
-                     threads,
-                     static_cast<int>(matrices * bytes),
-                     limits.registers};
+  const auto kernel = make_kernel("pullback", problem.dtype, {threads, matrices * scalars, 0},
+                                  limits, std::string(type.shader_name), m, n, threads, matrices,
+                                  rounding_level(problem.rows), problem.mode != kTriangle, aligned);
+  if (!kernel) return std::nullopt;
+  Dispatch dispatch = {*kernel, {}};
   dispatch.params.rows = static_cast<int>(problem.rows);
   dispatch.params.columns = static_cast<int>(problem.columns);
   dispatch.matrices_per_group = matrices;

@@ -12,9 +12,8 @@ namespace metalqr {
 namespace {
 
 // The shader's strip and blocks.
-int scratch_bytes(int scalar_bytes, int width, int threads, int matrices) {
-  return scalar_bytes *
-         static_cast<int>(threads * (width + 1) + matrices * block_scalars(width, width));
+int64_t scratch_scalars(int width, int threads, int matrices) {
+  return threads * (width + 1) + matrices * block_scalars(width, width);
 }
 
 // The program of substitute.metal, if the problem is small enough for it.
@@ -50,7 +49,7 @@ std::optional<Program> encode_solve(const Problem& problem, const Plan&, const L
   const int budget = std::min(limits.scratch_bytes, kScratchBudget);
   int threads = std::min(limits.threads, kRowThreads) / 32 * 32, matrices = 1;
   const auto fits = [&](int threads, int matrices) {
-    return scratch_bytes(type.bytes, width, threads, matrices) <= budget;
+    return type.bytes * scratch_scalars(width, threads, matrices) <= budget;
   };
   // With many rows, every thread should own one. With few, most of the work is reading R.
   const int64_t rows = 2 * problem.rows >= width ? problem.rows : kRowThreads;
@@ -60,13 +59,11 @@ std::optional<Program> encode_solve(const Problem& problem, const Plan&, const L
   if (threads < 32 || !fits(threads, 1)) return std::nullopt;
   while (2 * matrices * problem.rows <= threads && fits(threads, 2 * matrices)) matrices *= 2;
 
-  Dispatch dispatch = {};
-  dispatch.kernel = {"solve.metal",
-                     instance("solve", std::string(type.shader_name), width, threads, matrices),
-                     problem.dtype,
-                     threads,
-                     scratch_bytes(type.bytes, width, threads, matrices),
-                     std::min(limits.registers, 128)};
+  const auto kernel =
+      make_kernel("solve", problem.dtype, {threads, scratch_scalars(width, threads, matrices), 128},
+                  limits, std::string(type.shader_name), width, threads, matrices);
+  if (!kernel) return std::nullopt;
+  Dispatch dispatch = {*kernel, {}};
   dispatch.params.rows = static_cast<int>(problem.rows);
   dispatch.params.columns = static_cast<int>(problem.columns);
   dispatch.params.adjoint = problem.adjoint;
