@@ -41,6 +41,21 @@ target_include_directories(_native SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 
+# Defines `name` in ffi/module.cc as a digest of some sources, which ties a tuning table to them.
+function(define_digest name)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(path ${files})
+    file(SHA256 ${path} part)
+    string(SHA256 digest "${digest}${part}")
+  endforeach()
+  string(SUBSTRING ${digest} 0 12 digest)
+  set_property(SOURCE ffi/module.cc APPEND PROPERTY COMPILE_DEFINITIONS ${name}="${digest}")
+endfunction()
+
+define_digest(GPU_DIGEST shaders/*.h shaders/*.metal ffi/backends/*.h ffi/backends/*.cc)
+define_digest(CPU_DIGEST ffi/cpu/*.h ffi/cpu/*.cc)
+
 add_subdirectory(ffi/cpu)
 add_subdirectory(ffi/metal)
 

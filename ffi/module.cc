@@ -127,6 +127,8 @@ void bind_devices(nb::module_& m) {
 
 NB_MODULE(_native, m) {
   m.attr("PLAN_VERSION") = metalqr::kPlanVersion;
+  m.attr("GPU_DIGEST") = GPU_DIGEST;
+  m.attr("CPU_DIGEST") = CPU_DIGEST;
   m.attr("LONGEST_SIDE") = metalqr::kLongestSide;
   m.def("rounding_level", &metalqr::rounding_level, nanobind::arg("rows"));
   m.def("registrations", &metalqr::registrations);
