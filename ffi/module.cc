@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "ffi/cpu/variants.h"
 #include "ffi/cuda/compiler.h"
 #include "ffi/cuda/device.h"
 #include "ffi/cuda/settings.h"
@@ -48,15 +49,18 @@ auto named(const Items& items, std::string_view name) {
   return found;
 }
 
+Dtype dtype_named(std::string_view name) {
+  return static_cast<Dtype>(named(kDtypes, name) - kDtypes.begin());
+}
+
 std::optional<Program> program(std::string_view backend, std::string_view plan,
                                const Limits& limits, std::string_view dtype, int64_t rows,
                                int64_t columns, std::string_view mode, bool positive,
                                int64_t reflectors, bool adjoint) {
   const Backend& found = *named(gpu_backends(), backend);
-  const auto type = static_cast<Dtype>(named(kDtypes, dtype) - kDtypes.begin());
-  return found.encode(
-      {found.operation, type, rows, columns, mode_named(mode), positive, reflectors, adjoint},
-      Plan(plan), limits);
+  return found.encode({found.operation, dtype_named(dtype), rows, columns, mode_named(mode),
+                       positive, reflectors, adjoint},
+                      Plan(plan), limits);
 }
 
 void bind_programs(nb::module_& m) {
@@ -89,6 +93,28 @@ void bind_programs(nb::module_& m) {
   m.def("program", &program, "backend"_a, "plan"_a, "limits"_a, "dtype"_a, "rows"_a, "columns"_a,
         "mode"_a = "reduced", "positive"_a = false, "reflectors"_a = 0, "adjoint"_a = false,
         "A GPU backend's program for exactly this plan, or None if the plan does not fit.");
+}
+
+bool cpu_takes(std::string_view kernel, std::string_view dtype, int64_t rows, int64_t columns,
+               std::string_view mode) {
+  const auto& names = cpu::kFactorKernelNames;
+  const auto found = std::find(names.begin(), names.end(), kernel);
+  if (found == names.end()) throw std::invalid_argument("unknown name " + std::string(kernel));
+  const Problem problem{Operation::kFactor, dtype_named(dtype), rows, columns, mode_named(mode)};
+  return std::min(rows, columns) > 0 && std::max(rows, columns) <= kLongestSide &&
+         cpu::takes(static_cast<cpu::FactorKernel>(found - names.begin() + 1), problem);
+}
+
+void bind_cpu(nb::module_& m) {
+  nb::list names;
+  for (const std::string_view name : cpu::kFactorKernelNames) names.append(name);
+  m.attr("CPU_KERNELS") = nb::tuple(names);
+  m.def(
+      "cpu_takes", &cpu_takes, "kernel"_a, "dtype"_a, "rows"_a, "columns"_a, "mode"_a,
+      "Whether the CPU follows a plan that names this kernel, by its place in CPU_KERNELS from 1.");
+  m.def(
+      "cpu_variant", [] { return cpu::supported_variants().front().name; },
+      "The instruction set that the CPU's kernels use here.");
 }
 
 using Places = std::vector<std::pair<int, std::vector<std::string>>>;
@@ -133,5 +159,6 @@ NB_MODULE(_native, m) {
   m.def("rounding_level", &metalqr::rounding_level, nanobind::arg("rows"));
   m.def("registrations", &metalqr::registrations);
   metalqr::bind_programs(m);
+  metalqr::bind_cpu(m);
   metalqr::bind_devices(m);
 }

@@ -20,7 +20,8 @@ class XlaPool final : public Pool {
 
 }  // namespace
 
-void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool) {
+void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool,
+         std::string_view plan) {
   if (batch.count == 0) return;
   static Kernels* const fastest = supported_variants().front().run;
   for (const Slot slot : {kOutput0, kOutput1}) {
@@ -29,7 +30,7 @@ void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool)
   }
   const XlaPool xla_pool(pool);
   const Threads threads(xla_pool);
-  fastest(problem, batch, threads);
+  fastest(problem, batch, threads, planned_kernel(plan, problem));
 }
 
 }  // namespace metalqr::cpu

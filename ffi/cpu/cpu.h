@@ -10,7 +10,9 @@ class ThreadPool;
 namespace metalqr::cpu {
 
 // Computes every output of a batch, for any Operation, and returns when it is done. `pool` may be
-// null. The workspace slot is not used. Throws std::bad_alloc if memory runs out.
-void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool);
+// null. The workspace slot is not used, and `plan` is a hint. Throws std::bad_alloc if memory runs
+// out.
+void run(const Problem& problem, const Batch& batch, xla::ffi::ThreadPool* pool,
+         std::string_view plan = {});
 
 }  // namespace metalqr::cpu

@@ -14,7 +14,7 @@ ffi::Error execute(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remai
                    ffi::Dictionary attributes) {
   return guarded([&] {
     const Call call = read_call(kOperation, operands, results, attributes);
-    cpu::run(call.problem, call.batch, &pool);
+    cpu::run(call.problem, call.batch, &pool, call.plan);
   });
 }
 

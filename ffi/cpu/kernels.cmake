@@ -2,7 +2,8 @@
 
 set(cpu_folder ${CMAKE_CURRENT_LIST_DIR})
 add_library(cpu_kernels STATIC
-            ${cpu_folder}/memory.cc ${cpu_folder}/threads.cc ${cpu_folder}/variants.cc)
+            ${cpu_folder}/factor_kernel.cc ${cpu_folder}/memory.cc ${cpu_folder}/threads.cc
+            ${cpu_folder}/variants.cc)
 target_include_directories(cpu_kernels PUBLIC ${cpu_folder}/../..)
 target_compile_options(cpu_kernels PRIVATE -Wall -Wextra)
 

@@ -29,7 +29,7 @@ inline constexpr int64_t kThinLaneEntries = 4096;  // the largest that is too th
 // The rows from which vectors that run down a column pay.
 inline constexpr int64_t kLongColumn = 96;
 
-// The least size of a TSQR leaf: of long columns, in all; of strips, for one and for each column.
+// The least size of a TSQR leaf: of long columns, in all; of strips, for one; and for each column.
 inline constexpr int64_t kLeafColumnsBytes = 64 << 10;
 inline constexpr int64_t kLeafStripBytes = 64 << 10;
 inline constexpr int64_t kLeafRowsPerColumn = 16;

@@ -3,12 +3,14 @@
 
 #include <vector>
 
+#include "ffi/cpu/factor_kernel.h"
 #include "ffi/cpu/threads.h"
 #include "ffi/problem.h"
 
 namespace metalqr::cpu {
 
-using Kernels = void(const Problem&, const Batch&, const Threads&);
+// The FactorKernel is kAny, or one that takes the problem.
+using Kernels = void(const Problem&, const Batch&, const Threads&, FactorKernel);
 
 struct Variant {
   const char* name;

@@ -20,7 +20,8 @@ namespace {
 
 struct Request {
   int64_t operation, dtype, rows, columns, mode, positive, reflectors, adjoint;
-  int64_t count, threads, bytes_per_matrix[kWorkspace];  // a negative `threads` stalls the pool
+  int64_t kernel, count, threads,
+      bytes_per_matrix[kWorkspace];  // a negative `threads` stalls the pool
 };
 
 void require(bool holds, const char* what) {
@@ -92,7 +93,9 @@ void answer(const Variant& variant, const Request& r) {
     if (slot < kOutput0) buffer.read_input();
   }
   const TestPool pool(std::abs(r.threads), r.threads < 0);
-  variant.run(problem, batch, Threads(pool));
+  const auto kernel = FactorKernel(r.kernel);
+  require(kernel == FactorKernel::kAny || takes(kernel, problem), "unfit kernel");
+  variant.run(problem, batch, Threads(pool), kernel);
   for (const Slot slot : {kOutput0, kOutput1}) buffers[slot].write_output();
   std::fflush(stdout);
 }

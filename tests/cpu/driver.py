@@ -4,11 +4,14 @@ import subprocess
 
 import numpy as np
 
+from jax_metalqr import _native
+
 # In the order of ffi/problem.h and shaders/params.h.
 INPUT_SLOTS = 5
 OPERATIONS = ["factor", "apply", "solve", "pullback"]
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 MODES = ["reduced", "complete", "r", "raw"]
+KERNELS = [None, *_native.CPU_KERNELS]
 
 
 class Driver:
@@ -21,11 +24,11 @@ class Driver:
         self.process.communicate()
         assert self.process.returncode == 0
 
-    def factor(self, a, mode="reduced", positive=False, threads=3):
+    def factor(self, a, mode="reduced", positive=False, threads=3, kernel=None):
         _, m, n = a.shape
         k = m if mode == "complete" else min(m, n)
         shapes = {"raw": [(n, m), (k,)], "r": [(0,), (k, n)]}.get(mode, [(m, k), (k, n)])
-        outputs = self._call("factor", a, [a], shapes, threads, mode=mode, positive=positive)
+        outputs = self._call("factor", a, [a], shapes, threads, mode, positive, kernel=kernel)
         return outputs[1:] if mode == "r" else outputs
 
     def apply(self, h, tau, c, adjoint, threads=3):
@@ -51,12 +54,12 @@ class Driver:
         positive=False,
         reflectors=0,
         adjoint=False,
+        kernel=None,
     ):
         problem = [OPERATIONS.index(operation), DTYPES.index(like.dtype.name), *like.shape[1:]]
-        problem += [MODES.index(mode), positive, reflectors, adjoint]
+        problem += [MODES.index(mode), positive, reflectors, adjoint, KERNELS.index(kernel)]
         inputs = inputs + [like[:, :0]] * (INPUT_SLOTS - len(inputs))
         count = len(like)
-        inputs = inputs + [inputs[0][:, :0]] * (5 - len(inputs))
         outputs = [np.empty((count, *shape), like.dtype) for shape in shapes]
         sizes = [x[0].nbytes for x in inputs + outputs]
         for x in [np.array([*problem, count, threads, *sizes], np.int64), *inputs]:

@@ -15,7 +15,7 @@ from cases import Case
 from driver import Driver
 from numpy.testing import assert_array_equal
 
-from jax_metalqr import _measure
+from jax_metalqr import _measure, _native
 
 BUILDS = pathlib.Path(__file__).parents[2] / "build/cpu"
 COMMANDS = {
@@ -41,31 +41,29 @@ def kernels(request):
     driver.close()
 
 
-# (the fewest matrices, rows, columns), which reach each kernel with ragged edges in any variant.
+# (the fewest matrices, rows, columns), which have ragged edges in any variant.
 SHAPES = {
-    "lanes": [(19, 1, 1), (19, 3, 3), (17, 11, 9), (17, 5, 21), (17, 70, 2)],
-    "columns": [(1, 1100, 1), (2, 130, 3), (1, 97, 7)],
-    "blocked": [(1, 1, 1), (1, 2, 40), (1, 17, 17), (1, 16, 16), (1, 70, 53), (1, 20, 110)],
-    "tsqr": [(1, 4150, 9), (1, 16500, 2)],
+    "lanes": [(19, 1, 1), (19, 3, 3), (17, 11, 9), (17, 5, 21), (17, 70, 2), (1, 4, 3)],
+    "columns": [(1, 1100, 1), (2, 130, 3), (1, 97, 7), (1, 3, 19)],
+    "column_tree": [(1, 16500, 2), (1, 41, 5)],
+    "strips": [(1, 1, 1), (1, 2, 40), (1, 17, 17), (1, 16, 16), (1, 70, 53), (1, 20, 110)],
+    "strip_tree": [(1, 4150, 9), (1, 8, 1)],
 }
 
 
 @pytest.mark.parametrize("dtype", cases.DTYPES)
-@pytest.mark.parametrize("kernel", SHAPES)
+@pytest.mark.parametrize("kernel", _native.CPU_KERNELS)
 def test_factor(kernels, kernel, dtype):
     for count, m, n in SHAPES[kernel]:
         for seed, (mode, positive) in enumerate(cases.FORMS):
             case = Case(m, n, dtype, mode, positive)
-            if mode == "complete" and m > 200:
+            if not _native.cpu_takes(kernel, dtype, m, n, mode):
                 continue
             names = cases.families_within(kernels.work, case, seed)
-            if count > 1:
-                calls = [(names * count)[: max(count, len(names))]]
-            else:  # alone, since a batch might go to the lanes
-                calls = [[name] for name in names[seed % 3 :: 3]]
-            for batch in calls:
-                a = cases.matrices(case, batch, seed)
-                assert not accuracy.faults(a, kernels.factor(a, mode, positive), case, batch)
+            names = (names * count)[: max(count, len(names))] if count > 1 else names[seed % 3 :: 3]
+            a = cases.matrices(case, names, seed)
+            results = kernels.factor(a, mode, positive, kernel=kernel)
+            assert not accuracy.faults(a, results, case, names)
 
 
 @pytest.mark.parametrize("dtype", cases.DTYPES)

@@ -22,19 +22,31 @@ bool suits_lanes(const Batch& batch, int64_t entries, bool thin) {
          entries <= (thin ? tuning::kThinLaneEntries : tuning::kLaneEntries);
 }
 
+// For a call with no plan, and for the root of a tree.
 template <typename T>
-void factor(const Shape& s, const Batch& batch, const Threads& threads) {
-  using ColumnTsqr = Tsqr<T, ColumnLeaves<T>>;
-  using StripTsqr = Tsqr<T, StripLeaves<T>>;
+FactorKernel own_choice(const Shape& s, const Batch& batch) {
+  using K = FactorKernel;
   const int64_t columns = max(s.n, s.q_columns);
-  if (suits_lanes<T>(batch, s.m * columns, 2 * s.k <= kWidth<T>)) {
-    Lanes<T>::factor(s, batch, threads);
-  } else if (2 * columns <= kWidth<T> && s.m >= tuning::kLongColumn) {
-    ColumnTsqr::suits(s) ? ColumnTsqr::factor(s, batch, threads, factor<T>)
-                         : Columns<T>::factor(s, batch, threads);
-  } else {
-    StripTsqr::suits(s) ? StripTsqr::factor(s, batch, threads, factor<T>)
-                        : Blocked<T>::factor(s, batch, threads);
+  if (suits_lanes<T>(batch, s.m * columns, 2 * s.k <= kWidth<T>)) return K::kLanes;
+  if (2 * columns <= kWidth<T> && s.m >= tuning::kLongColumn) {
+    return Tsqr<T, ColumnLeaves<T>>::suits(s) ? K::kColumnTree : K::kColumns;
+  }
+  return Tsqr<T, StripLeaves<T>>::suits(s) ? K::kStripTree : K::kStrips;
+}
+
+template <typename T>
+void factor(const Shape& s, const Batch& batch, const Threads& threads, FactorKernel kernel) {
+  switch (kernel == FactorKernel::kAny ? own_choice<T>(s, batch) : kernel) {
+    case FactorKernel::kLanes:
+      return Lanes<T>::factor(s, batch, threads);
+    case FactorKernel::kColumns:
+      return Columns<T>::factor(s, batch, threads);
+    case FactorKernel::kColumnTree:
+      return Tsqr<T, ColumnLeaves<T>>::factor(s, batch, threads, factor<T>);
+    case FactorKernel::kStripTree:
+      return Tsqr<T, StripLeaves<T>>::factor(s, batch, threads, factor<T>);
+    default:
+      return Blocked<T>::factor(s, batch, threads);
   }
 }
 
@@ -52,7 +64,7 @@ void apply(const Problem& p, const Batch& batch, const Threads& threads) {
 }
 
 template <typename T>
-void run_typed(const Problem& p, const Batch& batch, const Threads& threads) {
+void run_typed(const Problem& p, const Batch& batch, const Threads& threads, FactorKernel kernel) {
   if (p.operation == Operation::kApply) return apply<T>(p, batch, threads);
   if (p.operation == Operation::kSolve) {
     const bool lanes = suits_lanes<T>(batch, (p.rows + p.columns) * p.columns, false);
@@ -63,21 +75,21 @@ void run_typed(const Problem& p, const Batch& batch, const Threads& threads) {
         suits_lanes<T>(batch, p.rows * p.columns, 2 * min(p.rows, p.columns) <= kLanes<T>);
     return (lanes ? Pullback<T, true>::run : Pullback<T, false>::run)(p, batch, threads);
   }
-  factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads);
+  factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads, kernel);
 }
 
 }  // namespace
 
-void run(const Problem& problem, const Batch& batch, const Threads& threads) {
+void run(const Problem& problem, const Batch& batch, const Threads& threads, FactorKernel kernel) {
   switch (problem.dtype) {
     case Dtype::kFloat32:
-      return run_typed<float>(problem, batch, threads);
+      return run_typed<float>(problem, batch, threads, kernel);
     case Dtype::kFloat64:
-      return run_typed<double>(problem, batch, threads);
+      return run_typed<double>(problem, batch, threads, kernel);
     case Dtype::kComplex64:
-      return run_typed<Complex<float>>(problem, batch, threads);
+      return run_typed<Complex<float>>(problem, batch, threads, kernel);
     case Dtype::kComplex128:
-      return run_typed<Complex<double>>(problem, batch, threads);
+      return run_typed<Complex<double>>(problem, batch, threads, kernel);
   }
 }
 

@@ -21,9 +21,7 @@ struct Leaf {
 template <typename T>
 class StripLeaves {
  public:
-  static int64_t fewest_rows(int64_t n) {
-    return max<int64_t>(tuning::kLeafStripBytes / sizeof(V), tuning::kLeafRowsPerColumn * n);
-  }
+  static int64_t rows_in_cache(int64_t) { return tuning::kLeafStripBytes / sizeof(V); }
 
   StripLeaves(int64_t rows, int64_t n, int workers, int64_t expanded)
       : rows_(rows),
@@ -90,7 +88,7 @@ class StripLeaves {
 template <typename T>
 class ColumnLeaves {
  public:
-  static int64_t fewest_rows(int64_t n) { return tuning::kLeafColumnsBytes / sizeof(T) / n; }
+  static int64_t rows_in_cache(int64_t n) { return tuning::kLeafColumnsBytes / sizeof(T) / n; }
 
   ColumnLeaves(int64_t rows, int64_t n, int workers, int64_t expanded)
       : n_(n), workspaces_(workers, ColumnCopy<T>::size(rows, n)), saved_tau_(expanded, n) {}

@@ -7,6 +7,7 @@
 // which the leaf's reflectors expand to that leaf's rows.
 #pragma once
 
+#include "ffi/cpu/factor_kernel.h"
 #include "ffi/cpu/kernels/leaves.h"
 
 namespace metalqr::cpu::VARIANT {
@@ -15,10 +16,10 @@ namespace metalqr::cpu::VARIANT {
 template <typename T, typename Kernel>
 class Tsqr {
  public:
-  using Factor = void (*)(const Shape&, const Batch&, const Threads&);
+  using Factor = void (*)(const Shape&, const Batch&, const Threads&, FactorKernel);
 
   static bool suits(const Shape& s) {
-    return s.mode != kComplete && s.m - s.n >= 2 * Kernel::fewest_rows(s.n);
+    return s.mode != kComplete && s.m - s.n >= 2 * fewest_rows(s.n);
   }
 
   // `factor_root` may be this again.
@@ -36,12 +37,16 @@ class Tsqr {
  private:
   using R = Real<T>;
 
+  static int64_t fewest_rows(int64_t n) {
+    return max(Kernel::rows_in_cache(n), tuning::kLeafRowsPerColumn * n);
+  }
+
   // The number of leaves is even, which threads share better.
   Tsqr(const Shape& s, const Batch& batch, int64_t index, const Threads& threads)
       : s_(s),
         f_(s, batch, index),
         tall_(s.raw ? f_.h : f_.q),
-        leaves_(round_up((s.m - s.n) / Kernel::fewest_rows(s.n), 2)),
+        leaves_(round_up(max<int64_t>(1, (s.m - s.n) / fewest_rows(s.n)), 2)),
         leaf_cost_(cost<T>(s.flops(), s.m * s.n) / leaves_),
         threads_(threads.worth(leaves_ * leaf_cost_, leaves_)),
         kernel_((ceil_div(s.m / s.n, leaves_) + 1) * s.n, s.n, threads_.size(),
@@ -70,7 +75,7 @@ class Tsqr {
     buffers.buffers[kInput0].data = reinterpret_cast<char*>(stacks_[0]);
     buffers.buffers[kOutput0].data = reinterpret_cast<char*>(stacks_[1]);
     buffers.buffers[kOutput1].data = reinterpret_cast<char*>(s_.raw ? f_.tau : f_.r.data);
-    factor_root(root, buffers, threads_);
+    factor_root(root, buffers, threads_, FactorKernel::kAny);
 
     const auto seeds = Matrix<T>::dense(stacks_[1], root.m, n, s_.raw);
     for_each_item(threads_, expands() ? leaves_ : 0, leaf_cost_, [&](int64_t leaf, int worker) {
