@@ -16,6 +16,31 @@ def product(x: Array, y: Array) -> Array:
     return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
 
 
+def _in_pieces(x: Array, terms: int) -> Array:
+    """[..., pieces, at most `terms` rows, columns], with zeros at the end."""
+    pieces = -(-x.shape[-2] // terms)
+    rows = -(-x.shape[-2] // pieces)
+    return pad(x, pieces * rows, x.shape[-1]).reshape(*x.shape[:-2], pieces, rows, x.shape[-1])
+
+
+def inner(v: Array, c: Array, terms: int) -> Array:
+    """V^H C, summed in pieces. XLA gives a long sum to one core, and its error grows with it."""
+    if v.shape[-2] <= terms:
+        return product(adjoint(v), c)
+    return product(adjoint(_in_pieces(v, terms)), _in_pieces(c, terms)).sum(-3)
+
+
+def tall_product(v: Array, s: Array, terms: int) -> Array:
+    """V S, in such a way that its transpose in S is `inner`."""
+    if v.shape[-2] <= terms:
+        return product(v, s)
+    pieces = _in_pieces(v, terms)
+    each = lax.broadcast_in_dim(
+        s, (*pieces.shape[:-2], *s.shape[-2:]), (*range(s.ndim - 2), s.ndim - 1, s.ndim)
+    )
+    return lax.collapse(product(pieces, each), -3, -1)[..., : v.shape[-2], :]
+
+
 def offsets(x: Array) -> Array:
     """Column minus row, for each entry of a matrix of `x`."""
     shape = x.shape[-2:]

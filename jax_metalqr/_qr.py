@@ -114,7 +114,7 @@ def explain(
         raise ValueError(f"shape must have no negative size; got {shape}.")
     for core in (shape[-2:], *_primitives.factor_shapes(shape[-2:], mode=mode)):
         _batched.check_size(shape[:-2] + core, len(shape) - 2)
-    _, computed = _arguments.dtypes("dtype", jax.dtypes.canonicalize_dtype(dtype))
+    _, computed = _arguments.dtypes("the array", jax.dtypes.canonicalize_dtype(dtype))
     platform = _platform_of(device)
     if 0 in shape:
         return Plan("xla", platform, "the array is empty")

@@ -22,17 +22,24 @@ from jax_metalqr import _matrices as mat
 from jax_metalqr._matrices import adjoint, product
 from jax_metalqr._primitives import factor, solve
 
-# The identity on its last operand, whose derivative is scaled by the first.
+# The identity on its last operand, whose derivative is scaled by the root of the first. A NaN in
+# place of -1 would trip `jax.debug_nans` on regular input.
 _with_slope_p = _batched.define(
     "metalqr_with_slope", lambda slope, x: [x], lambda platform, ctx, slope, x: [x]
 )
 
 
 def _with_slope_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-    return _with_slope_p.bind(*primals), [ad.instantiate_zeros(tangents[1]) * primals[0]]
+    slope = jnp.sqrt(primals[0].real)
+    return _with_slope_p.bind(*primals), [mat.times_real(ad.instantiate_zeros(tangents[1]), slope)]
 
 
 ad.primitive_jvps[_with_slope_p] = _with_slope_jvp
+
+
+def _terms(q: Array) -> int:
+    """The longest sum in one product. Partial sums then take at most half the memory of Q."""
+    return max(1024, 2 * q.shape[-1])
 
 
 def _total(x: Array, axis_name: Hashable) -> Array:
@@ -63,7 +70,7 @@ def _dead_pivots(a: Array, q: Array, r: Array, backend: str | None, axis_name: H
         m *= lax.psum(1, axis_name)
     level = mat.rounding_level(m, a.dtype)
     sizes = level * mat.size_of(a[..., :k]) + level * held
-    errors = _total(product(mat.size_of(q).mT, sizes), axis_name)
+    errors = _total(mat.inner(mat.size_of(q), sizes, _terms(q)), axis_name)
     pivots, own = abs(mat.diagonal(square).real), mat.diagonal(errors)
     dead = pivots <= own
     inverse = solve(_without(dead, square), mat.identity_like(square), True, backend)
@@ -83,7 +90,7 @@ class _Factors:
     ) -> None:
         self._backend = backend
         self.dead = _dead_pivots(a, q, r, backend, axis_name)
-        slope = jnp.where(self.dead.any(-1, keepdims=True), np.array(np.nan, a.dtype), 1)
+        slope = jnp.where(self.dead.any(-1, keepdims=True), np.array(-1, a.dtype), 1)
         self.q, self.r = (_with_slope_p.bind(slope, x)[0] for x in (q, r))
         self._regular = _without(self.dead, self.r[..., : q.shape[-1]])
 
@@ -100,17 +107,18 @@ def reduced_tangents(
     if 0 in r.shape:
         return mat.pad(da[..., :0], *q.shape[-2:]), jnp.zeros_like(r)
     f = _Factors(a, q, r, backend, axis_name)
-    m = _total(product(adjoint(f.q), da), axis_name)
+    m = _total(mat.inner(f.q, da, _terms(q)), axis_name)
     x = f.divide(m)
     w = jnp.where(mat.offsets(x) < 0, x, 0)
     if jnp.iscomplexobj(a):
         w += jnp.where(mat.offsets(x) == 0, x / 2, 0)
     w -= adjoint(w)
-    dr = m - product(w, f.r)
+    long = r.shape[-1] > _terms(q)
+    dr = m - (mat.tall_product(f.r.mT, w.mT, _terms(q)).mT if long else product(w, f.r))
     dr = jnp.where(mat.pad(f.dead, 1, r.shape[-1]), dr, _with_real_diagonal(mat.upper(dr)))
     if axis_name is None and q.shape[-2] == q.shape[-1]:
         return product(f.q, w), dr
-    return product(f.q, w - x) + f.divide(da), dr
+    return mat.tall_product(f.q, w - x, _terms(q)) + f.divide(da), dr
 
 
 def _with_real_diagonal(x: Array) -> Array:

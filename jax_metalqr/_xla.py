@@ -47,17 +47,6 @@ def _put(x: Array, part: Array, start: Array, axis: int) -> Array:
     return lax.dynamic_update_slice_in_dim(x, part, start, x.ndim + axis)
 
 
-def _inner(v: Array, c: Array) -> Array:
-    """V^H C, summed in pieces: the error of XLA's product grows with the length of its sums."""
-    pieces = -(-v.shape[-2] // _TERMS)
-    terms = -(-v.shape[-2] // pieces)
-    v, c = (
-        mat.pad(x, pieces * terms, x.shape[-1]).reshape(*x.shape[:-2], pieces, terms, x.shape[-1])
-        for x in (v, c)
-    )
-    return product(adjoint(v), c).sum(-3)
-
-
 def _reflector(x: Array, j: Array) -> tuple[Array, Array, Array]:
     """LAPACK's v, tau and beta that zero the row `x` after its entry j."""
     index = _index(x, -1)
@@ -94,7 +83,7 @@ def _block_reflector(panel: Array, taus: Array, first: Array) -> tuple[Array, Ar
     """V and T such that the product of a panel's reflectors is I - V T V^H."""
     below = mat.offsets(panel) - first
     v = jnp.where(below > 0, panel, (below == 0).astype(panel.dtype)).mT
-    gram = _inner(v, v)
+    gram = mat.inner(v, v, _TERMS)
 
     def step(i: Array, t: Array) -> Array:
         tau = _take(taus, i, 1, -1)
@@ -105,7 +94,7 @@ def _block_reflector(panel: Array, taus: Array, first: Array) -> tuple[Array, Ar
 
 
 def _reflect(v: Array, t: Array, c: Array, conjugate: bool) -> Array:
-    return c - product(v, product(adjoint(t) if conjugate else t, _inner(v, c)))
+    return c - product(v, product(adjoint(t) if conjugate else t, mat.inner(v, c, _TERMS)))
 
 
 def reflectors(a: Array) -> tuple[Array, Array]:
