@@ -1,12 +1,13 @@
 """Plans for matrices that fit on chip: every team that holds one, ranked by a model of its time."""
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from jax_metalqr._plan import Gpu, Problem
-from jax_metalqr._tables import Table
+from jax_metalqr._tables import GpuTable
 from jax_metalqr._teams import Parameters, Team, divide_up, power_of_two, round_up
 
 # Above this many multiplications a call lasts long enough to repay a kernel for its exact shape.
@@ -25,6 +26,13 @@ class Design:
     stage: int
     exact: bool
     staged: bool
+
+    def __str__(self) -> str:
+        team = self.team
+        threads = f"{team.row_threads}x{team.column_threads}"
+        return (
+            f"{threads} threads of {team.row_slots}x{team.column_slots}" + " staged" * self.staged
+        )
 
     @property
     def small(self) -> bool:
@@ -52,22 +60,23 @@ class Design:
             scalars = self.team.rows * self.stage * (self.team.threads > 32)
         return scalars * self.problem.dtype.itemsize * (self.threads // self.team.threads)
 
-    def bound(self, table: Table) -> int | None:
+    def bound(self, table: GpuTable) -> int | None:
         """The tightest bound on registers that it gets by with."""
-        most = table.core_registers // round_up(self.threads, 128) // 8 * 8
-        bounds = (min(bound, most) for bound in table.register_bounds)
-        return next((b for b in bounds if self.registers() <= b + table.spare_registers), None)
+        most = table.core.registers // round_up(self.threads, 128) // 8 * 8
+        bounds = (min(bound, most) for bound in table.core.register_bounds)
+        return next((b for b in bounds if self.registers() <= b + table.core.spare_registers), None)
 
-    def parameters(self, table: Table) -> Parameters:
+    def parameters(self, table: GpuTable) -> Parameters:
         return self.team.parameters(
             stage=self.stage,
             threads=self.threads,
             exact=int(self.exact),
             staged=int(self.staged),
             registers=self.bound(table) or 0,
-            ahead=table.prefetch_kilobytes,
+            ahead=table.core.prefetch_kilobytes,
         )
 
+    @functools.cached_property
     def counts(self) -> dict[str, float]:
         """What one SIMD-group does, by the names of `Costs`."""
         problem, team, words = self.problem, self.team, self.problem.dtype.itemsize / 4
@@ -111,19 +120,19 @@ class Design:
         run = n * team.row_threads if team.column_threads >= n else team.column_threads
         return min(run * self.problem.dtype.itemsize, _LINE_BYTES)
 
-    def residents(self, table: Table) -> float:
+    def residents(self, table: GpuTable) -> float:
         """SIMD-groups that a core holds at once."""
         registers = min(self.bound(table) or 255, round_up(self.registers(), 8))
         groups = min(
-            table.core_registers // 128 // registers * 4 // (self.threads // 32),
-            table.core_scratch_bytes // (self.scratch_bytes() + 1024),
+            table.core.registers // 128 // registers * 4 // (self.threads // 32),
+            table.core.scratch_bytes // (self.scratch_bytes() + 1024),
             32,
         )
         return max(groups, 1) * self.threads / 32
 
-    def cycles(self, gpu: Gpu, table: Table) -> float:
+    def cycles(self, gpu: Gpu, table: GpuTable) -> float:
         """Issuing instructions, moving memory, and each round of residents' chain of steps."""
-        cost = {name: count * getattr(table.costs, name) for name, count in self.counts().items()}
+        cost = {name: count * getattr(table.costs, name) for name, count in self.counts.items()}
         waiting = sum(cycles for name, cycles in cost.items() if name.startswith("wait"))
         issued = sum(cost.values()) - waiting - cost["byte"] - cost["line"]
         groups = divide_up(self.problem.planned_batch * self.team.threads, self.threads)
@@ -133,10 +142,9 @@ class Design:
         return on_core * (issued / 4 + cost["byte"] + cost["line"]) + latency
 
 
-def designs(problem: Problem, table: Table) -> Iterator[Design]:
+def designs(problem: Problem, table: GpuTable, exact: bool) -> Iterator[Design]:
     """All that fit a thread's registers."""
     m, n = problem.rows, problem.columns
-    exact = problem.planned_batch * m * n * max(min(m, n), 16) >= _EXACT_WORK
     if not exact:
         m, n = _bucket(m), _bucket(n)
     width = max(m, n) if problem.mode == "complete" else n
@@ -159,9 +167,14 @@ def designs(problem: Problem, table: Table) -> Iterator[Design]:
             yield from (option for option in options if option.bound(table))
 
 
-def ranked(problem: Problem, gpu: Gpu, table: Table) -> list[Design]:
-    """The designs, fastest first."""
-    return sorted(designs(problem, table), key=lambda design: design.cycles(gpu, table))
+def ranked(problem: Problem, gpu: Gpu, table: GpuTable, shared: bool = True) -> list[Design]:
+    """The designs, fastest first. With `shared`, calls that leave cores idle share kernels."""
+    m, n = problem.rows, problem.columns
+    exact = problem.planned_batch * m * n * max(min(m, n), 16) >= _EXACT_WORK
+    if shared and not exact and problem.planned_batch < gpu.cores:
+        side = power_of_two(max(m, n, 8))
+        problem = dataclasses.replace(problem, batch=1, rows=side, columns=side)
+    return sorted(designs(problem, table, exact), key=lambda design: design.cycles(gpu, table))
 
 
 def _bucket(size: int) -> int:

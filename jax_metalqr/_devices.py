@@ -4,10 +4,11 @@ import functools
 import importlib.util
 import os
 import pathlib
+import platform as host
 import warnings
 from typing import Literal
 
-from jax_metalqr import _native
+from jax_metalqr import _native, _tables
 from jax_metalqr._plan import Gpu
 
 APPLE_LIMITS = _native.APPLE_LIMITS
@@ -26,6 +27,23 @@ def gpu(platform: str) -> Gpu | None:
         return None
     found = _native.metal_gpu()
     return Gpu(found.name, "apple", found.cores, found.limits)
+
+
+def name_of(gpu: Gpu | None) -> str:
+    """What a GPU's table is filed under; for None, the CPU's."""
+    if gpu is None:
+        return f"{host.machine()} {_native.cpu_variant()}"
+    return gpu.name + " in the Apple profile" * (not gpu.matrix_units)
+
+
+@functools.cache
+def gpu_table(gpu: Gpu) -> _tables.GpuTable:
+    return _tables.for_device(name_of(gpu), _tables.nearest_to(gpu))
+
+
+@functools.cache
+def cpu_table() -> _tables.CpuTable:
+    return _tables.for_device(name_of(None), _tables.nearest_to_cpu())
 
 
 def metal_failure() -> str | None:

@@ -1,17 +1,24 @@
 """Chooses a GPU backend and its kernel parameters."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 
 from jax_metalqr import _chip_plans, _native, _panel_plans
-from jax_metalqr._panel_plans import Updates
+from jax_metalqr._chip_plans import Design
 from jax_metalqr._plan import Gpu, Plan, Problem
 from jax_metalqr._step_plans import TALLEST, Steps
-from jax_metalqr._tables import TABLES, Table
+from jax_metalqr._tables import GpuTable, nearest_to
 from jax_metalqr._teams import Parameters
 
 BACKENDS = ("register", "threadgroup", "streaming", "blocked")
+
+# The backend of each method that factors by panels.
+_OFF_CHIP = {
+    "lazy": "threadgroup",
+    "streamed": "streaming",
+    "mixed": "blocked",
+    "products": "blocked",
+}
 
 _REACH = {
     "register": "matrices that fit the registers of a SIMD-group, such as 32 x 32 float32",
@@ -19,27 +26,29 @@ _REACH = {
 }
 
 
-def plan(problem: Problem, gpu: Gpu, backend: str | None = None) -> Plan | None:
-    """The fastest plan, of `backend` if one is named, or None if no kernel takes the problem."""
-    table = TABLES[gpu.family]
-    for name, rule, parameters in _candidates(problem, gpu, table):
-        if backend not in (None, name):
-            continue
-        candidate = Plan(name, gpu.name, rule, table.name, parameters)
-        program = _native.program(
-            name,
-            candidate.attribute,
-            gpu.limits,
-            problem.dtype.name,
-            problem.rows,
-            problem.columns,
-            problem.mode,
-            reflectors=problem.reflectors,
-        )
-        if program is not None:
-            size = program.workspace_bytes
-            return dataclasses.replace(candidate, workspace_bytes_per_matrix=size)
+def plan(
+    problem: Problem, gpu: Gpu, backend: str | None = None, table: GpuTable | None = None
+) -> Plan | None:
+    """The fastest plan, of `backend` if one is named, or None if nothing takes the problem."""
+    table = table or nearest_to(gpu)
+    for method, rule, name, parameters in _candidates(Steps(problem, gpu, table)):
+        candidate = Plan(name, gpu.name, rule, table.name, parameters, method=method)
+        if backend in (None, name) and (fitted := fitting(candidate, problem, gpu)):
+            return fitted
     return None
+
+
+def fitting(candidate: Plan, problem: Problem, gpu: Gpu) -> Plan | None:
+    """The candidate with its workspace, if it keeps to the GPU's limits."""
+    if candidate.backend == "vendor":
+        return candidate
+    shape = (problem.dtype.name, problem.rows, problem.columns, problem.mode)
+    program = _native.program(
+        candidate.backend, candidate.attribute, gpu.limits, *shape, reflectors=problem.reflectors
+    )
+    if program is None:
+        return None
+    return dataclasses.replace(candidate, workspace_bytes_per_matrix=program.workspace_bytes)
 
 
 def reach(backend: str) -> str:
@@ -47,23 +56,33 @@ def reach(backend: str) -> str:
     return _REACH.get(backend, "matrices whose shorter side is below about a million")
 
 
-def _candidates(problem: Problem, gpu: Gpu, table: Table) -> Iterator[tuple[str, str, Parameters]]:
-    """(backend, rule, parameters), best first."""
-    steps = Steps(problem, gpu, table)
-    if problem.operation == "apply":
-        yield "apply", "it applies reflectors", _panel_plans.apply(steps)
-    if problem.operation != "factor":
-        return
-    for design in _chip_plans.ranked(problem, gpu, table):
-        name = "register" if design.team.threads <= 32 else "threadgroup"
-        yield name, "the matrix fits on chip", design.parameters(table)
+def on_chip(design: Design, table: GpuTable) -> tuple[str, Parameters]:
+    """A design's backend and parameters."""
+    return "register" if design.team.threads <= 32 else "threadgroup", design.parameters(table)
 
-    factor = functools.partial(_panel_plans.factor, steps)
-    if not steps.fits(problem.rows, table.tallest_update):
-        yield "blocked", "columns are too tall for a SIMD-group", factor(Updates.FASTEST)
-    elif steps.fills_gpu(1):
-        yield "threadgroup", "every core has a matrix", factor(Updates.LAZY)
-    yield "streaming", "the batch is too small to give each core a matrix", factor(Updates.STREAMED)
-    if problem.rows <= TALLEST:
-        yield "threadgroup", "the last resort", factor(Updates.LAZY)
-    yield "blocked", "the last resort", factor(Updates.PRODUCTS)
+
+def _candidates(steps: Steps) -> Iterator[tuple[str, str, str, Parameters]]:
+    """(method, rule, backend, parameters), best first."""
+    problem, gpu, table = steps.problem, steps.gpu, steps.table
+    if problem.operation == "apply":
+        if set(table.barred) <= {"on_chip", "vendor"}:  # the other methods run the same kernels
+            yield "apply", "it applies reflectors", "apply", _panel_plans.apply(steps)
+        return
+    for method, rule in table.methods(problem, table.cores_of(gpu)):
+        if method == "on_chip":
+            for design in _chip_plans.ranked(problem, gpu, table):
+                yield method, rule, *on_chip(design, table)
+        elif method == "vendor":
+            if problem.batch == 1:  # it takes a batch one matrix at a time
+                yield method, rule, "vendor", {}
+        elif _serves(method, steps):
+            yield method, rule, _OFF_CHIP[method], _panel_plans.factor(steps, method)
+    if "on_chip" not in table.barred:
+        for design in _chip_plans.ranked(problem, gpu, table, shared=False):
+            yield "on_chip", "on_chip, for a named backend", *on_chip(design, table)
+
+
+def _serves(method: str, steps: Steps) -> bool:
+    if method == "mixed":  # it would be `streamed` throughout
+        return not steps.fits(steps.problem.rows, steps.choice("tallest_update"))
+    return method != "lazy" or steps.problem.rows <= TALLEST

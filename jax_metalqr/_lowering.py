@@ -16,10 +16,18 @@ from jax_metalqr._plan import Plan, Problem
 Context = mlir.LoweringRuleContext
 
 
-def plan_for(problem: Problem, platform: str, backend: str | None) -> Plan:
-    """The plan on this machine."""
+def plan_for(problem: Problem, platform: str, backend: str | Plan | None) -> Plan:
+    """The plan on this machine. `tune` gives one in place of a backend."""
+    if isinstance(backend, Plan):
+        return backend
+    return _routing.route(problem, machine(platform), backend)
+
+
+def machine(platform: str) -> _routing.Machine:
     gpu = _devices.gpu(platform) if platform in ("cpu", "cuda") else None
-    return _routing.route(problem, platform, gpu, backend, native=bool(_custom_call.TARGETS))
+    gpu_table = _devices.gpu_table(gpu) if gpu else None
+    cpu_table = _devices.cpu_table() if platform == "cpu" else None
+    return _routing.Machine(platform, gpu, gpu_table, cpu_table, bool(_custom_call.TARGETS))
 
 
 def problem_of(operation: Any, shape: Sequence[int], dtype: Any, **details: Any) -> Problem:
@@ -32,7 +40,7 @@ def _lower(
     operands: Sequence[Any],
     problem: Problem,
     platform: str,
-    backend: str | None,
+    backend: str | Plan | None,
     plain: Callable[..., Sequence[Array]],
     **attributes: Any,
 ) -> Sequence[Any]:
@@ -76,7 +84,7 @@ def _plain_factor(platform: str, backend: str, a: Array, mode: str, positive: bo
 
 
 def factor(
-    platform: str, ctx: Context, a: Any, *, mode: str, positive: bool, backend: str | None
+    platform: str, ctx: Context, a: Any, *, mode: str, positive: bool, backend: str | Plan | None
 ) -> Sequence[Any]:
     aval: _compat.Aval = ctx.avals_in[0]
     problem = problem_of("factor", aval.shape, aval.dtype, mode=mode)

@@ -32,6 +32,30 @@ class Problem:
         """A batch that is not known yet is planned as a large one."""
         return self.batch or 1 << 20
 
+    @property
+    def flops(self) -> float:
+        """Roughly, the real arithmetic of one matrix."""
+        m, n, k = self.rows, self.columns, min(self.rows, self.columns)
+        counts = {
+            "factor": 2 * k * (m * n - k * k / 3 + m * self.q_columns),
+            "apply": 4 * m * n * self.reflectors,
+            "solve": m * n * n,
+            "pullback": 6 * m * n * k,
+        }
+        return counts[self.operation] * (4 if self.dtype.kind == "c" else 1)
+
+    @property
+    def elements(self) -> int:
+        """Roughly, of one matrix's operands and results."""
+        m, n, k = self.rows, self.columns, min(self.rows, self.columns)
+        counts = {
+            "factor": m * n + k * n + m * self.q_columns,
+            "apply": m * (2 * n + self.reflectors),
+            "solve": n * (2 * m + n),
+            "pullback": 6 * m * n,
+        }
+        return counts[self.operation]
+
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:
@@ -52,8 +76,9 @@ class Plan:
     device: str
     rule: str
     table: str = ""
-    parameters: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    parameters: Mapping[str, int] = dataclasses.field(default_factory=dict, hash=False)
     workspace_bytes_per_matrix: int = 0
+    method: str = ""  # as tuning tables name it
 
     def __str__(self) -> str:
         lines = {
@@ -65,6 +90,10 @@ class Plan:
             "table": self.table,
         }
         return "\n".join(f"{name + ':':12}{text}" for name, text in lines.items() if text)
+
+    def insisting(self) -> "Plan":
+        """This plan, with a Metal handler that raises where it would fall back to the CPU."""
+        return dataclasses.replace(self, parameters={**self.parameters, "named": 1})
 
     @property
     def attribute(self) -> str:

@@ -1,10 +1,11 @@
 """Parameters for each kind of step in `ffi/backends/steps.h`."""
 
 import dataclasses
+import functools
 import math
 
 from jax_metalqr._plan import Gpu, Problem
-from jax_metalqr._tables import Table
+from jax_metalqr._tables import GpuTable
 from jax_metalqr._teams import Parameters, Team, divide_up, power_of_two, round_up, scoped
 
 TALLEST = 4096  # the most rows that a team of whole columns is given
@@ -14,18 +15,36 @@ _SLOTS = 4  # columns of a full tile, so that each entry of a vector serves eigh
 _SPARE_SCRATCH = 4096  # bytes beside the mailboxes, for partial sums
 # A leaf is at least this many times as tall as wide, so that the levels above it are small.
 _LEAF_ASPECT = 8
+_SHARED_FLOPS = 1 << 30  # some 600 x 600
+_SHARED_ROWS = 128  # the least height of a team that short calls share
 
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
     problem: Problem
     gpu: Gpu
-    table: Table
+    table: GpuTable
+
+    def choice(self, decision: str) -> int:
+        """The table's. To apply reflectors, it is that of the factorization that made them."""
+        problem = self.problem
+        if problem.operation == "apply":
+            problem = dataclasses.replace(problem, operation="factor", columns=problem.reflectors)
+        return int(
+            next(self.table.holding(decision, problem, self.table.cores_of(self.gpu))).choice
+        )
+
+    @functools.cached_property
+    def depth(self) -> int:
+        """The rows of a full tile, which takes at most half of a thread's registers."""
+        registers = min(self.choice("tile_registers"), divide_up(self.gpu.limits.registers, 2))
+        return registers * 4 // self.problem.dtype.itemsize // _SLOTS
 
     @property
-    def depth(self) -> int:
-        """The rows of a full tile."""
-        return self.table.tile_registers * 4 // self.problem.dtype.itemsize // _SLOTS
+    def shares_kernels(self) -> bool:
+        """Whether the call waits on latency, and is too short to repay kernels of its own."""
+        work = self.problem.planned_batch * self.problem.flops
+        return work < _SHARED_FLOPS and not self.fills_gpu(1)
 
     @property
     def widest_tree(self) -> int:
@@ -41,6 +60,7 @@ class Steps:
 
     def holds(self, height: int) -> bool:
         """Whether any team holds a column of this height, and scratch a reflector."""
+        height = self._padded(height)
         mailbox = round_up(height, 4 * _THREADS) * self.problem.dtype.itemsize
         return (
             height <= min(TALLEST, 2 * _THREADS * self.depth)
@@ -50,7 +70,9 @@ class Steps:
     def panel(self, height: int) -> Team:
         """As wide as a core holds, but no wider than the matrix."""
         team = self._team(height, _THREADS, least=8 if self.fills_gpu(1) else 16)
-        width = power_of_two(min(self.problem.rows, self.problem.columns))
+        width = self.choice("panel_width")
+        if not self.shares_kernels:
+            width = min(power_of_two(min(self.problem.rows, self.problem.columns)), width)
         fewest = divide_up(32, team.row_threads)
         across = min(max(width // team.column_slots, fewest), team.column_threads)
         slots = min(divide_up(width, across), team.column_slots)
@@ -94,16 +116,16 @@ class Steps:
         descent = self._applying(walker) | scoped("root", self._applying(_thin(root.rows)))
         return leaf.parameters() | scoped("root", root.parameters()) | scoped("down", descent)
 
-    def products(self, block: int) -> Parameters:
-        """For compact WY blocks of this many reflectors."""
+    def products(self) -> Parameters:
+        """For compact WY blocks."""
         size = self.problem.dtype.itemsize
         units = self.gpu.matrix_units and size == 4
-        blocks = 16 if units else self.table.plain_blocks[size]
+        blocks = 16 if units else self.table.core.plain_blocks[size // 8]
         row_blocks = 4 if blocks >= 8 else 2
         column_blocks = blocks // row_blocks
         short = {"row_blocks": 2, "column_blocks": min(column_blocks, 2)}
         return scoped("short", short) | {
-            "block": block,
+            "block": self.choice("block"),
             "down": 2,
             "across": 2,
             "row_blocks": row_blocks,
@@ -111,11 +133,15 @@ class Steps:
             "depth": 16,
             "units": int(units),
             "groups": divide_up(3 * self.gpu.cores, self.problem.planned_batch),
-            "library": 0 if units else self.table.library_millions,
+            "library": 0 if units else self.table.core.library_millions,
         }
+
+    def _padded(self, height: int) -> int:
+        return max(power_of_two(height), _SHARED_ROWS) if self.shares_kernels else height
 
     def _team(self, height: int, threads: int, *, least: int, slots: int = _SLOTS) -> Team:
         """Holds whole columns of this height, with at least `least` threads to each."""
+        height = self._padded(height)
         down = min(max(power_of_two(divide_up(height, self.depth)), least), _THREADS)
         rows = divide_up(height, down)
         rows = round_up(rows, 4) if rows > 4 else power_of_two(rows)  # so that shapes share kernels

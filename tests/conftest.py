@@ -7,6 +7,8 @@ import pytest
 
 # Several workers share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The built-in tables serve, whatever `tune` has saved on this machine.
+os.environ["JAX_METALQR_TABLES"] = os.path.join(os.path.dirname(__file__), "no such folder")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 

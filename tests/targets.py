@@ -13,8 +13,9 @@ import simulator
 from cases import Case
 
 import jax_metalqr as mq
-from jax_metalqr import _devices, _gpu_plans, _native, _routing
+from jax_metalqr import _devices, _gpu_plans, _lowering, _native, _routing
 from jax_metalqr._plan import Gpu, Problem
+from jax_metalqr._tables import GpuTable
 
 APPLE = Gpu("apple", "apple", 16, simulator.APPLE)
 NVIDIA = Gpu("nvidia", "nvidia", 132, simulator.NVIDIA)
@@ -33,9 +34,9 @@ def dtypes_of(gpu):
     return cases.DTYPES[:2] if gpu.family == "apple" else cases.DTYPES
 
 
-def plan_and_program(gpu, problem, backend=None, positive=False):
+def plan_and_program(gpu, problem, backend=None, positive=False, table=None):
     """What a GPU would run, or (None, None) if no kernel takes the problem."""
-    plan = _routing.gpu_plan(problem, gpu, backend)
+    plan = _routing.gpu_plan(problem, gpu, backend, table)
     if plan is None:
         return None, None
     sizes = (problem.dtype.name, problem.rows, problem.columns)
@@ -62,6 +63,7 @@ class Simulated(Target):
     gpu: Gpu
     backend: str
     planned_batch: int | None = None  # a plan is right for any batch, whichever it was made for
+    table: GpuTable | None = None
     work = 1e7
 
     def __str__(self):
@@ -69,7 +71,7 @@ class Simulated(Target):
 
     def planned(self, case):
         problem = problem_of(case, self.planned_batch)
-        return plan_and_program(self.gpu, problem, self.backend, case.positive)
+        return plan_and_program(self.gpu, problem, self.backend, case.positive, self.table)
 
     def takes(self, case):
         return case.dtype in dtypes_of(self.gpu) and self.planned(case)[0] is not None
@@ -100,7 +102,7 @@ class OnDevice(Target):
 
     def takes(self, case):
         try:
-            _routing.route(problem_of(case, None), self.platform, self.gpu, self.backend)
+            _lowering.plan_for(problem_of(case, None), self.platform, self.backend)
         except ValueError:
             return False
         return True

@@ -6,12 +6,16 @@ import pytest
 from arrays import normal, stablehlo
 
 import jax_metalqr as mq
-from jax_metalqr import _devices, _gpu_plans, _native
+from jax_metalqr import _devices, _gpu_plans, _native, _routing, _tables
 from jax_metalqr._plan import Gpu, Problem
-from jax_metalqr._routing import route
 
 MAC = Gpu("Apple M5 Pro", "apple", 20, _native.APPLE_LIMITS)
 H100 = Gpu("H100", "nvidia", 132, _devices.H100_LIMITS)
+
+
+def route(case, platform, gpu, backend):
+    tables = (gpu and _tables.nearest_to(gpu), _tables.nearest_to_cpu())
+    return _routing.route(case, _routing.Machine(platform, gpu, *tables), backend)
 
 
 def problem(batch, m, n, dtype="float32", operation="factor"):
@@ -23,16 +27,16 @@ def problem(batch, m, n, dtype="float32", operation="factor"):
     [
         (problem(4096, 64, 64, "float64"), "Metal has no float64"),
         (problem(1, 2048, 2048, "complex128"), "Metal has no complex128"),
-        (problem(1, 256, 256), "too small to fill"),
-        (problem(20, 64, 64), "too small to fill"),
-        (problem(10**6, 4, 4), "handing the buffers"),
+        (problem(1, 256, 256), "cpu if width < 512 and batch_width < 1448"),
+        (problem(20, 64, 64), "cpu if width < 512 and batch_width < 1448"),
+        (problem(10**6, 4, 4), "cpu if flops_per_byte"),
     ],
 )
 def test_a_mac_keeps_double_small_and_memory_bound_calls_on_the_cpu(case, reason):
     plan = route(case, "cpu", MAC, None)
     assert plan.backend == "cpu"
     assert reason in plan.rule
-    assert "estimate" in plan.table
+    assert ("estimate" in plan.table) == ("Metal" not in reason)
 
 
 @pytest.mark.parametrize("shape", [(4096, 64, 64), (None, 64, 64), (1, 512, 512), (1, 8192, 64)])
