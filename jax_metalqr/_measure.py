@@ -100,10 +100,16 @@ def error_over_limit(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> 
     return float((found / limits).max())
 
 
-def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
-    """The median over five bursts of some 20 ms, each awaited only at its end, as a loop would be.
+def seconds_per_call(
+    call: Callable[[], Any],
+    wait: Callable[[Any], Any],
+    bursts: int = 5,
+    burst_seconds: float = 0.02,
+    patience: float = 1,
+) -> float:
+    """The median over bursts of calls, each awaited only at its end, as a loop would be.
 
-    `call` must have run before. A call that takes over a second is timed once.
+    `call` must have run before. A call that takes over `patience` seconds is timed once.
     """
 
     def burst(calls: int) -> float:
@@ -114,6 +120,7 @@ def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any]) -> flo
         return (time.perf_counter() - start) / calls
 
     first = burst(1)
-    if first > 1:
+    if first > patience:
         return first
-    return statistics.median(burst(min(int(0.02 / first) + 1, 100)) for _ in range(5))
+    calls = min(int(burst_seconds / first) + 1, 100)
+    return statistics.median(burst(calls) for _ in range(bursts))
