@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <initializer_list>
 #include <stdexcept>
 #include <string>
 
@@ -53,18 +52,21 @@ class Binder {
     return buffer.dimensions()[axes_ + axis];
   }
 
-  void bind(Slot slot, const ffi::AnyBuffer& buffer, std::initializer_list<int64_t> shape) const {
-    const auto type = slot == kWorkspace ? ffi::U8 : first_.element_type();
+  // The problem must be complete by now.
+  void bind(Slot slot, const ffi::AnyBuffer& buffer) const {
+    const bool workspace = slot == kWorkspace;
+    const auto type = workspace ? ffi::U8 : first_.element_type();
     require(buffer.element_type() == type, "a buffer has the wrong dtype");
+    const BufferShape shape = workspace ? BufferShape(size(buffer, 0)) : call_.problem.shape(slot);
     const std::equal_to<> equal;  // without it, each comparison is a call of memcmp
     const auto actual = buffer.dimensions();
-    require(actual.size() == axes_ + shape.size() &&
+    const auto sizes = shape.sizes.begin();
+    require(actual.size() == axes_ + shape.rank &&
                 std::equal(actual.begin(), actual.begin() + axes_, first_.dimensions().begin(),
                            equal) &&
-                std::equal(shape.begin(), shape.end(), actual.begin() + axes_, equal),
+                std::equal(sizes, sizes + shape.rank, actual.begin() + axes_, equal),
             "a buffer's shape does not fit the first operand and the attributes");
-    int64_t bytes = ffi::ByteWidth(type);
-    for (int64_t size : shape) bytes *= size;
+    const int64_t bytes = ffi::ByteWidth(type) * shape.elements();
     call_.batch.buffers[slot] = {static_cast<char*>(buffer.untyped_data()), bytes};
   }
 
@@ -93,49 +95,31 @@ class Binder {
   call.plan = attribute<std::string_view>(attributes, "plan");
   Problem& p = call.problem;
   const Binder binder(operand(0), call);
-  const auto sized = static_cast<Slot>(pullback ? 0 : inputs - 1);
-  const ffi::AnyBuffer matrix = operand(sized);
+  const ffi::AnyBuffer matrix = operand(pullback ? 0 : inputs - 1);
   const int64_t m = p.rows = binder.size(matrix, 0), n = p.columns = binder.size(matrix, 1);
   require(std::min(m, n) > 0 && std::max(m, n) <= kLongestSide,
           "a matrix needs from 1 to 2^30 rows and columns");
   p.operation = operation;
-  binder.bind(sized, matrix, {m, n});
-
   if (factor) {
     p.mode = mode_named(attribute<std::string_view>(attributes, "mode"));
     p.positive = attribute<bool>(attributes, "positive");
     require(!(p.positive && p.mode == kRaw), "positive does not go with mode raw");
-    const int64_t k = p.mode == kComplete ? m : std::min(m, n);
-    if (p.mode == kRaw) {
-      binder.bind(kOutput0, result(0), {n, m});
-      binder.bind(kOutput1, result(1), {k});
-    } else {
-      p.mode == kTriangle ? binder.bind(kOutput0, result(0), {0})
-                          : binder.bind(kOutput0, result(0), {m, k});
-      binder.bind(kOutput1, result(1), {k, n});
-    }
   } else if (pullback) {
-    const int64_t k = std::min(m, n);
     p.mode = cotangents == 2 ? kReduced : kTriangle;
-    binder.bind(kInput1, operand(1), {m, k});
-    binder.bind(kInput2, operand(2), {k, n});
-    binder.bind(kOutput0, result(0), {m, n});
-    if (p.mode == kReduced) binder.bind(kInput3, operand(inputs), {m, k});
-    binder.bind(kInput4, operand(operands.size() - 1), {k, n});
   } else {
     p.adjoint = attribute<bool>(attributes, "adjoint");
-    binder.bind(kOutput0, result(0), {m, n});
-    if (apply) {
-      p.reflectors = binder.size(operand(0), 0);
-      require(0 < p.reflectors && p.reflectors <= m, "there must be from 1 to `rows` reflectors");
-      binder.bind(kInput0, operand(0), {p.reflectors, m});
-      binder.bind(kInput1, operand(1), {p.reflectors});
-    } else {
-      binder.bind(kInput0, operand(0), {n, n});
-    }
   }
-  const ffi::AnyBuffer workspace = result(results.size() - 1);
-  binder.bind(kWorkspace, workspace, {binder.size(workspace, 0)});
+  if (apply) {
+    p.reflectors = binder.size(operand(0), 0);
+    require(0 < p.reflectors && p.reflectors <= m, "there must be from 1 to `rows` reflectors");
+  }
+
+  for (size_t i = 0; i < inputs; ++i) binder.bind(static_cast<Slot>(kInput0 + i), operand(i));
+  if (cotangents == 2) binder.bind(kInput3, operand(inputs));
+  if (pullback) binder.bind(kInput4, operand(operands.size() - 1));
+  binder.bind(kOutput0, result(0));
+  if (factor) binder.bind(kOutput1, result(1));
+  binder.bind(kWorkspace, result(results.size() - 1));
   return call;
 }
 

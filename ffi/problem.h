@@ -1,6 +1,7 @@
 // What a call asks for, apart from where its buffers are.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <stdexcept>
@@ -58,6 +59,17 @@ enum class Operation {
   kPullback,
 };
 
+// Of a buffer, without its batch axes.
+struct BufferShape {
+  constexpr explicit BufferShape(int64_t length) : rank(1), sizes{length, 1} {}
+  constexpr BufferShape(int64_t rows, int64_t columns) : rank(2), sizes{rows, columns} {}
+
+  constexpr int64_t elements() const { return sizes[0] * sizes[1]; }
+
+  size_t rank;
+  std::array<int64_t, 2> sizes;
+};
+
 // One matrix of a batch. No dimension is zero.
 struct Problem {
   Operation operation = Operation::kFactor;
@@ -67,6 +79,34 @@ struct Problem {
   bool positive = false;   // kFactor
   int64_t reflectors = 0;  // kApply
   bool adjoint = false;    // kApply, kSolve
+
+  // Of an input or output. One that the problem does not use is an empty vector.
+  constexpr BufferShape shape(Slot slot) const {
+    const int64_t m = rows, n = columns, k = mode == kComplete ? m : std::min(m, n);
+    switch (operation) {
+      case Operation::kFactor:
+        if (slot == kInput0) return {m, n};
+        if (slot == kOutput0 && mode != kTriangle)
+          return mode == kRaw ? BufferShape(n, m) : BufferShape(m, k);
+        if (slot == kOutput1) return mode == kRaw ? BufferShape(k) : BufferShape(k, n);
+        break;
+      case Operation::kApply:
+        if (slot == kInput0) return {reflectors, m};
+        if (slot == kInput1) return BufferShape(reflectors);
+        if (slot == kInput2 || slot == kOutput0) return {m, n};
+        break;
+      case Operation::kSolve:
+        if (slot == kInput0) return {n, n};
+        if (slot == kInput1 || slot == kOutput0) return {m, n};
+        break;
+      case Operation::kPullback:
+        if (slot == kInput0 || slot == kOutput0) return {m, n};
+        if (slot == kInput1 || (slot == kInput3 && mode != kTriangle)) return {m, k};
+        if (slot == kInput2 || slot == kInput4) return {k, n};
+        break;
+    }
+    return BufferShape(0);
+  }
 };
 
 // The buffers of a call. An unused slot has no bytes.

@@ -24,22 +24,11 @@ using Floats = std::vector<float>;
 // The buffers of a batch, with a complex number as two floats. Outputs start as NaN.
 struct Sample {
   Sample(const Problem& problem, int64_t count) : count(count) {
-    const auto sizes = elements_per_matrix(problem);
     for (int slot = 0; slot < kWorkspace; ++slot) {
-      floats[slot].assign(count * sizes[slot] * info(problem.dtype).bytes / sizeof(float),
+      const int64_t elements = count * problem.shape(static_cast<Slot>(slot)).elements();
+      floats[slot].assign(elements * info(problem.dtype).bytes / sizeof(float),
                           std::numeric_limits<float>::quiet_NaN());
     }
-  }
-
-  static std::array<int64_t, kWorkspace> elements_per_matrix(const Problem& p) {
-    const int64_t m = p.rows, n = p.columns, k = p.mode == kComplete ? m : std::min(m, n);
-    if (p.operation == Operation::kApply)
-      return {p.reflectors * m, p.reflectors, m * n, 0, 0, m * n, 0};
-    if (p.operation == Operation::kPullback)
-      return {m * n, m * k, k * n, p.mode == kReduced ? m * k : 0, k * n, m * n, 0};
-    if (p.operation == Operation::kSolve) return {n * n, m * n, 0, 0, 0, m * n, 0};
-    if (p.mode == kRaw) return {m * n, 0, 0, 0, 0, m * n, k};
-    return {m * n, 0, 0, 0, 0, p.mode == kTriangle ? 0 : m * k, k * n};
   }
 
   Batch batch() {
@@ -56,8 +45,10 @@ struct Sample {
 };
 
 // Noise over a strong diagonal: well conditioned, and with no pivot whose sign is in doubt.
-void fill(Floats& floats, Dtype dtype, int64_t rows, int64_t columns) {
-  const int64_t parts = info(dtype).bytes / sizeof(float);
+void fill(Sample& sample, const Problem& problem, Slot slot) {
+  Floats& floats = sample.floats[slot];
+  const auto [rows, columns] = problem.shape(slot).sizes;
+  const int64_t parts = info(problem.dtype).bytes / sizeof(float);
   const float diagonal = 3 * std::sqrt(static_cast<float>(std::max(rows, columns)));
   std::minstd_rand random;
   std::uniform_real_distribution<float> noise(-1, 1);
@@ -72,10 +63,10 @@ void fill(Floats& floats, Dtype dtype, int64_t rows, int64_t columns) {
 Sample make_sample(const Problem& p, int64_t count, xla::ffi::ThreadPool* pool) {
   Sample sample(p, count);
   if (p.operation == Operation::kFactor) {
-    fill(sample.floats[kInput0], p.dtype, p.rows, p.columns);
+    fill(sample, p, kInput0);
   } else if (p.operation == Operation::kSolve) {
-    fill(sample.floats[kInput0], p.dtype, p.columns, p.columns);
-    fill(sample.floats[kInput1], p.dtype, p.rows, p.columns);
+    fill(sample, p, kInput0);
+    fill(sample, p, kInput1);
   } else if (p.operation == Operation::kPullback) {
     const Problem factor = {Operation::kFactor, p.dtype, p.rows, p.columns, kReduced};
     Sample factors = make_sample(factor, count, pool);
@@ -83,15 +74,15 @@ Sample make_sample(const Problem& p, int64_t count, xla::ffi::ThreadPool* pool) 
     sample.floats[kInput0] = std::move(factors.floats[kInput0]);
     sample.floats[kInput1] = std::move(factors.floats[kOutput0]);
     sample.floats[kInput2] = std::move(factors.floats[kOutput1]);
-    fill(sample.floats[kInput3], p.dtype, p.rows, std::min(p.rows, p.columns));
-    fill(sample.floats[kInput4], p.dtype, std::min(p.rows, p.columns), p.columns);
+    fill(sample, p, kInput3);
+    fill(sample, p, kInput4);
   } else {
     const Problem factor = {Operation::kFactor, p.dtype, p.rows, p.reflectors, kRaw};
     Sample reflectors = make_sample(factor, count, pool);
     cpu::run(factor, reflectors.batch(), pool);
     sample.floats[kInput0] = std::move(reflectors.floats[kOutput0]);
     sample.floats[kInput1] = std::move(reflectors.floats[kOutput1]);
-    fill(sample.floats[kInput2], p.dtype, p.rows, p.columns);
+    fill(sample, p, kInput2);
   }
   return sample;
 }
