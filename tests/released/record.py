@@ -1,6 +1,7 @@
-"""Stores what the installed release exports, for `test_released.py`. Run it once for each release.
+"""Stores what the installed release exports, for `test_released.py`.
 
-Use the oldest Python and its newest JAX: a JAX loads what an older one wrote, but not the reverse.
+For each release, run `python -m released.record` in tests/. Use the oldest Python and its newest
+JAX: a JAX loads what an older one wrote, but not the reverse.
 """
 
 import importlib.metadata
@@ -10,10 +11,10 @@ import pathlib
 import jax
 import jax.numpy as jnp
 import numpy as np
+import targets
 
 import jax_metalqr as mq
-from jax_metalqr import _devices, _gpu_plans
-from jax_metalqr._plan import Gpu, Problem
+from jax_metalqr._plan import Problem
 
 ROWS, COLUMNS = 6, 4
 
@@ -62,10 +63,7 @@ PROGRAMS = {
     "ormqr": ("complex64", ormqr),
 }
 
-GPUS = {
-    "apple": Gpu("Apple", "apple", 16, _devices.APPLE_LIMITS, matrix_units=False),
-    "nvidia": Gpu("H100", "nvidia", 132, _devices.H100_LIMITS),
-}
+GPUS = {"apple": targets.APPLE, "nvidia": targets.NVIDIA}
 
 # Between them, these have every kind of plan:
 # (GPU, backend, dtype, batch, rows, columns, mode or the number of reflectors to apply)
@@ -92,7 +90,7 @@ def serialized(dtype, function):
 def planned(gpu, backend, dtype, batch, rows, columns, detail):
     operation, key = ("apply", "reflectors") if backend == "apply" else ("factor", "mode")
     problem = Problem(operation, np.dtype(dtype), batch, rows, columns, **{key: detail})
-    plan = _gpu_plans.plan(problem, GPUS[gpu], backend).attribute
+    plan = targets.plan_and_program(GPUS[gpu], problem, backend)[0].attribute
     call = {"dtype": dtype, "rows": rows, "columns": columns, key: detail}
     return {"gpu": gpu, "backend": backend, **call, "plan": plan}
 
