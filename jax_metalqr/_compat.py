@@ -76,12 +76,12 @@ def explicit_axes(x: Aval | jax.Array) -> tuple[Any, ...]:
 
 
 def with_core_shape(aval: Aval, axes: int, shape: Sequence[int], dtype: Any = None) -> Aval:
-    """`aval` with all but its first `axes` axes replaced. The batch stays sharded as it is."""
+    """`aval` with all but its first `axes` axes replaced. Sharding and a weak type are kept."""
     changes = {"shape": (*aval.shape[:axes], *shape), "dtype": np.dtype(dtype or aval.dtype)}
     if hasattr(jax, "typeof"):
         spec = jax.sharding.PartitionSpec(*explicit_axes(aval)[:axes], *(None,) * len(shape))
         changes["sharding"] = jax.sharding.NamedSharding(aval.sharding.mesh, spec)
-    return aval.update(weak_type=False, **changes)
+    return aval.update(**changes)
 
 
 def register_dce_rule(

@@ -65,6 +65,18 @@ def test_callers_get_our_derivative_and_form_no_unused_q(installed):
     assert 'mode = "r"' in stablehlo(lambda a: jax.scipy.linalg.qr(a, mode="r"), A)
 
 
+@pytest.mark.parametrize("mode", ["reduced", "complete", "r"])
+def test_a_weak_type_stays_weak(mode, installed):
+    def halved(a):
+        return jax.tree.map(lambda x: x * np.float32(0.5), jnp.linalg.qr(a, mode))
+
+    weak = jnp.full((2, 1), 3.0)
+    with jax.enable_checks(True):
+        results, tangents = jax.jit(lambda a: jax.jvp(halved, (a,), (a,)))(weak)
+        assert_same(results, jax.jit(halved)(weak))
+    assert all(x.dtype == np.float32 for x in jax.tree.leaves((results, tangents)))
+
+
 def test_pivoting_stays_with_jax(installed):
     def pivoted(a):
         return jax.scipy.linalg.qr(a, mode="economic", pivoting=True)[1].sum()
