@@ -1,16 +1,15 @@
-"""Factors every 16 x 16 patch of a photograph, beside `jnp.linalg.qr`."""
+"""Factors the 16 x 16 patches of a photograph, beside `jnp.linalg.qr`."""
 
 import timeit
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from skimage import data, util
+from photograph import tiles
 
 import jax_metalqr as mq
 
-photograph = util.img_as_float32(data.camera())
-patches = util.view_as_windows(photograph, (16, 16), step=4).reshape(-1, 16, 16)
+patches = tiles(16, step=4)
 a = jnp.asarray(patches)
 print(f"{len(a)} patches of 16 x 16, {a.dtype}\n{mq.explain(a.shape, a.dtype)}\n")
 

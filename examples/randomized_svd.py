@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from comparison import compare
 from jax import Array
-from skimage import data, util
+from photograph import tiles
 
 import jax_metalqr as mq
 
@@ -24,7 +24,6 @@ def singular_values(qr: Callable, a: Array) -> Array:
     return jnp.linalg.svdvals(qr(a.T @ q, mode="r"))[:RANK]
 
 
-photograph = util.img_as_float32(data.camera())
-tiles = jnp.asarray(util.view_as_windows(photograph, (128, 128), step=24).reshape(-1, 128, 128))
+a = jnp.asarray(tiles(128, step=24))
 ours, plain = (jax.vmap(functools.partial(singular_values, qr)) for qr in (mq.qr, jnp.linalg.qr))
-compare(f"rank {RANK} of {len(tiles)} tiles of 128 x 128", ours, plain, tiles)
+compare(f"rank {RANK} of {len(a)} tiles of 128 x 128", ours, plain, a)
