@@ -3,6 +3,7 @@
 cpu/kernel_checks.py tests each kernel for each instruction set.
 """
 
+import functools
 import mmap
 import subprocess
 import sys
@@ -13,11 +14,14 @@ import cases
 import jax
 import numpy as np
 import pytest
+import test_pullback
+import test_solve
+from arrays import normal
 from cases import Case
 from numpy.testing import assert_allclose
 
 import jax_metalqr as mq
-from jax_metalqr import _measure
+from jax_metalqr import _derivatives, _measure, _primitives
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="sets limits as Linux does")
 
@@ -69,6 +73,47 @@ def test_a_long_sum_of_equal_terms_stays_accurate(rows, columns):
         error = np.array(mq.ormqr(h.T, tau, ones, transpose=True), "float64") / rows**0.5
     error[0] += 1
     assert np.linalg.norm(error, axis=0).max() < 64 * np.finfo("float32").eps
+
+
+def on_cpu(function, *operands, **options):
+    with jax.default_device(jax.devices("cpu")[0]):
+        return function(*operands, backend="cpu", **options)
+
+
+def pull_back(*operands):
+    return on_cpu(_derivatives.pullback_p.bind, *operands)[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "with_q"),
+    [
+        ((5, 150, 150), "float64", True),
+        ((5, 200, 135), "complex64", True),
+        ((5, 135, 200), "complex128", False),
+        ((5, 6200, 9), "float32", True),
+    ],
+)
+def test_a_pullback_in_several_blocks_and_sections(shape, dtype, with_q):
+    test_pullback.check(pull_back, shape, dtype, with_q)
+
+
+def test_a_pivot_inherits_errors_from_an_earlier_band():
+    a = normal(1, 400, 140, dtype="float64")
+    a[..., 70] = a[..., 3] + a[..., 70] / 1e4
+    a[..., 133] = (a[..., 70] - a[..., 3]) * 1e4 + a[..., 133] * 1e-12
+    q, r = np.linalg.qr(a)
+    operands = a, q, r, normal(*q.shape, dtype="float64"), normal(*r.shape, dtype="float64")
+    (expected,) = jax.jit(functools.partial(_derivatives._plain_pullback, backend=None))(*operands)
+    assert abs(expected).max() < 1e6  # a live pivot would make it 1e10
+    assert_allclose(pull_back(*operands), expected, atol=1e-9 * abs(expected).max())
+
+
+@pytest.mark.parametrize("conjugate", [False, True])
+def test_a_solve_that_threads_share(conjugate):
+    def solve(r, b):
+        return on_cpu(_primitives.solve, r, b, conjugate)
+
+    test_solve.check(solve, (3, 1000, 70), "complex64", conjugate)
 
 
 @on_linux

@@ -6,12 +6,13 @@
 //   cotangent of A = conj(Q) (B + D(X))                 if Q is square
 //                    conj(Q) (B + D(X - G)) + D(Y)      if it is tall
 //
-// A thread takes whole matrices. It reads the long operands twice, a strip at a time.
+// The long operands are read twice, a band at a time. Each stage is cut into tasks by the shape
+// alone, so the arithmetic is the same whether or not threads share a matrix.
 #pragma once
 
 #include <limits>
 
-#include "ffi/cpu/kernels/sheets.h"
+#include "ffi/cpu/kernels/staging.h"
 #include "ffi/rounding.h"
 
 namespace metalqr::cpu::VARIANT {
@@ -20,37 +21,18 @@ template <typename T, bool kAcross>
 class Pullback {
  public:
   static void run(const Problem& p, const Batch& batch, const Threads& threads) {
-    const int64_t m = p.rows, n = p.columns, k = min(m, n), height = strip_height<kAcross>(m);
-    const int64_t reals[] = {Buffer::reals(height, n), Buffer::reals(height, k),
-                             Buffer::reals(k, n),      Buffer::reals(height, k),
-                             Buffer::reals(k, n),      S::reals(k, k),
-                             S::reals(k, k),           S::reals(k, 3)};
-    const auto work = [&](int64_t first, int count, R* const* spaces) {
-      Pullback{p,
-               {batch.buffers[kInput0], first, count, n, spaces[0]},
-               {batch.buffers[kInput1], first, count, k, spaces[1]},
-               {batch.buffers[kInput2], first, count, n, spaces[2]},
-               {batch.buffers[kInput3], first, count, k, spaces[3]},
-               {batch.buffers[kInput4], first, count, n, spaces[4]},
-               {batch.buffers[kOutput0], first, count, n, spaces[0]},
-               S::in(spaces[5], k, k),
-               S::in(spaces[6], k, k),
-               S::in(spaces[7], k, 3)}
-          .compute();
-    };
-    for_each_group<T, kAcross>(batch, threads, cost<T>(6.0 * m * k * n, 6 * m * n), reals, work);
+    const int64_t m = p.rows, n = p.columns, k = min(m, n), height = band_height<kAcross>(m);
+    const int64_t common = 2 * Buffer::reals(k, n) + S::reals(k, k + 2 + sections(p) * (k + 1));
+    for_each_job<T, kAcross>(
+        batch, threads, m, cost<T>(6.0 * m * k * n, 6 * m * n), common,
+        Buffer::reals(height, n) + 2 * Buffer::reals(height, k),
+        [&](const Job<T, kAcross>& job) { Pullback(p, batch, job).compute(); });
   }
 
+ private:
   using R = Real<T>;
   using S = Sheet<T, kAcross>;
   using Buffer = Staged<T, kAcross>;
-
-  const Problem& p;
-  Buffer a, q, r, q_cotangent, r_cotangent, result;
-  S g, w;
-  S columns;  // three, with an entry for each pivot
-
- private:
   using Algebra = SheetAlgebra<T, kAcross>;
   using V = Vector<T>;
   using X = Real<V>;
@@ -59,68 +41,114 @@ class Pullback {
   static constexpr R kInfinity = std::numeric_limits<R>::infinity();
   static constexpr R kEpsilon = std::numeric_limits<R>::epsilon();
 
-  S pivots() const { return columns.block(0, 0, g.rows, 1); }  // infinite where dead
-  S own_errors() const { return columns.block(0, 1, g.rows, 1); }
-  S doubts() const { return columns.block(0, 2, g.rows, 1); }  // 1 where the second test is due
+  Pullback(const Problem& p, const Batch& batch, const Job<T, kAcross>& given)
+      : p(p),
+        m(p.rows),
+        n(p.columns),
+        k(min(m, n)),
+        height(band_height<kAcross>(m)),
+        job(given),
+        a(batch.buffers[kInput0], job, height, n, job.threads.size()),
+        q(batch.buffers[kInput1], job, height, k, job.threads.size()),
+        r(batch.buffers[kInput2], job, k, n, 1),
+        q_cotangent(batch.buffers[kInput3], job, height, k, job.threads.size()),
+        r_cotangent(batch.buffers[kInput4], job, k, n, 1),
+        result(batch.buffers[kOutput0], job, height, n, 0),
+        r_transposed(r.blank_transposed(k, n)),
+        square(r_transposed.transposed().block(0, 0, k, k)),
+        b(r_cotangent.blank(k)),
+        w(sheet(k)),
+        pivots(sheet(1)),
+        doubts(sheet(1)),
+        sums(sheet(sections(p) * (k + 1))),
+        g(sums.block(0, 0, k, k)) {}
+
+  S sheet(int64_t columns) { return S::in(job.take(S::reals(k, columns)), k, columns); }
+
+  // The parts of a tall matrix that are summed apart. Their sums are small beside it.
+  static int64_t sections(const Problem& p) {
+    return kAcross ? 1
+                   : max<int64_t>(1, min<int64_t>(64, p.rows / (32 * max<int64_t>(64, p.columns))));
+  }
 
   void compute() {
-    const int64_t m = p.rows, n = p.columns, k = g.rows, height = strip_height<kAcross>(m);
-    const bool has_y = p.mode == kReduced, tall = m > k, divides_y = tall && has_y;
-    const S r_transposed = r.read_transposed(0, k, n), upper = r_transposed.transposed();
-    const S square = upper.block(0, 0, k, k);
-    r_transposed.flip(-1, -1);  // so that all products are added
+    job.for_each_band(k, n, 0, [&](int64_t top, int64_t rows, int) {
+      r.read_transposed(top, 0, r_transposed.block(0, top, n, rows)).flip(-1, -1);
+    });
+    sum_over_rows();
+    if (judge_by_own_errors()) judge_by_inherited_errors();
+    job.for_each_band(k, n, k, [&](int64_t top, int64_t rows, int) { form_w(top, rows); });
+    job.for_each_band(k, k, 0, [&](int64_t first, int64_t count, int) {
+      m > k ? form_x<true>(first, count) : form_x<false>(first, count);
+    });
+    job.for_each_band(k, k, k, [&](int64_t top, int64_t rows, int) {
+      const int64_t width = m > k ? k : top + rows;  // X alone is lower triangular
+      const S x = g.block(top, 0, rows, width), left = b.block(top, 0, rows, width);
+      divide(x);
+      left.assign([&](int64_t i, int64_t j) { return left.vector(i, j) + x.vector(i, j); });
+    });
+    job.for_each_band(m, n, 3 * k, [&](int64_t top, int64_t rows, int worker) {
+      const bool divides_y = m > k && p.mode == kReduced;
+      const S band = (divides_y ? q_cotangent : a).blank(rows, worker);
+      divides_y ? divide(q_cotangent.read(top, band)) : band.clear();
+      const S q_band = q.read(top, q.blank(rows, worker));
+      if constexpr (kIsComplex<T>) q_band.flip(1, -1);
+      Algebra::add_product_to(band, q_band, b);
+      result.write(top, band);
+    });
+  }
 
-    g.clear();
-    columns.clear();
-    for (int64_t top = 0; top < m; top += height) {
-      const int64_t rows = min(height, m - top);
-      const S q_transposed = q.read_transposed(top, rows, k);
-      add_errors<true>(own_errors(), q_transposed, square, top);
-      if (!has_y) continue;
-      Algebra::add_product_to(g, q_transposed,
-                              q_cotangent.read_transposed(top, rows, k).transposed());
-    }
+  // Y = D(Y). Columns past those of `y` count as zero.
+  void divide(const S& y) const {
+    Algebra::solve_transposed(y, square.block(0, 0, y.columns, y.columns),
+                              pivots.band(0, y.columns));
+  }
 
-    if (judge_by_own_errors(square)) judge_by_inherited_errors(square);
-    const S b = r_cotangent.read(0, k);
-    mask(b);
-    w.clear();
-    for (int64_t j = 0; j < k; j += kPiece) {
-      const int64_t width = min(kPiece, k - j);
-      Algebra::add_product_to(w.block(0, j, k, width), b.block(0, j, k, n - j),
-                              r_transposed.block(j, j, n - j, width));
-    }
-    tall ? form_x<true>() : form_x<false>();
-    const S x = g, left = b.block(0, 0, k, k);
-    Algebra::solve_transposed(x, square, pivots());
-    left.assign([&](int64_t i, int64_t j) { return left.vector(i, j) + x.vector(i, j); });
-
-    for (int64_t top = 0; top < m; top += height) {
-      const int64_t rows = min(height, m - top);
-      const S strip = divides_y ? q_cotangent.read(top, rows) : result.blank(rows);
-      divides_y ? Algebra::solve_transposed(strip, square, pivots()) : strip.clear();
-      const S q_strip = q.read(top, rows);
-      if constexpr (kIsComplex<T>) q_strip.flip(1, -1);
-      Algebra::add_product_to(strip, q_strip, b);
-      result.write(top, strip);
+  // Sets G and the pivots' own errors. A task takes some columns of Y and A, in one section.
+  void sum_over_rows() {
+    constexpr int64_t kWidest = 128;
+    const int64_t blocks = kAcross ? 1 : ceil_div(k, kWidest), parts = sections(p);
+    const int64_t width = round_up(ceil_div(k, blocks), kLanes<T>);
+    const int64_t length = kAcross ? m : round_up(ceil_div(m, parts), height);
+    const auto work = [&](int64_t task, int worker) {
+      const int64_t part = task / blocks, left = task % blocks * width,
+                    count = min(width, k - left);
+      const S block = sums.block(0, part * (k + 1) + left, k, count);
+      const S errors = sums.block(left, part * (k + 1) + k, count, 1);
+      block.clear();
+      errors.clear();
+      for (int64_t top = part * length; top < min(m, (part + 1) * length); top += height) {
+        const int64_t rows = min(height, m - top);
+        const S q_transposed = q.read_transposed(top, 0, q.blank_transposed(rows, k, worker));
+        add_errors<true>(errors, q_transposed.band(left, count), top, left, worker);
+        if (p.mode != kReduced) continue;
+        const S y = q_cotangent.blank_transposed(rows, count, worker);
+        Algebra::add_product_to(block, q_transposed,
+                                q_cotangent.read_transposed(top, left, y).transposed());
+      }
+    };
+    job.for_each(parts * blocks, 2.0 * length * k * width, length * (k + 2 * width), work);
+    const S total = sums.block(0, 0, k, k + 1);
+    for (int64_t part = 1; part < parts; ++part) {
+      total.assign([&](int64_t i, int64_t j) {
+        return total.vector(i, j) + sums.vector(i, part * (k + 1) + j);
+      });
     }
   }
 
-  // The columns of W that are formed together, skipping the zeros of R below them.
-  static constexpr int64_t kPiece = 4 * Algebra::kTileColumns;
-
-  // The tests of _dead_pivots in jax_metalqr/_tangents.py follow. This adds a strip's share to its
-  // e_jj if `kOwn`, and otherwise to its e_jl for the pivots j in doubt.
+  // The tests of _dead_pivots in jax_metalqr/_tangents.py follow. For the pivots j from `first`,
+  // this adds a band's share to their e_jj if `kOwn`, and otherwise to the e_jl of those in doubt.
   template <bool kOwn>
-  NOINLINE void add_errors(const S errors, const S q_transposed, const S square, int64_t top) {
-    const int64_t k = square.rows, rows = q_transposed.columns;
-    const X level = rounding_level(p.rows) * kEpsilon;
-    const S doubt = doubts(), held = square.transposed();
-    for (const S values : {a.read_transposed(top, rows, k),
-                           held.block(0, min(top, k), k, min(rows, k - min(top, k)))}) {
+  NOINLINE void add_errors(const S errors, const S q_transposed, int64_t top, int64_t first,
+                           int worker) {
+    const int64_t rows = q_transposed.columns, left = kOwn ? first : 0;
+    const int64_t width = kOwn ? errors.rows : errors.columns, held = min(top, k);
+    const X level = rounding_level(m) * kEpsilon;
+    for (const S values : {a.read_transposed(top, left, a.blank_transposed(rows, width, worker)),
+                           r_transposed.block(left, held, width, min(rows, k - held))}) {
       errors.assign([&](int64_t j, int64_t l) {
         X sum = real(errors.vector(j, l));
-        if (!kOwn && !is_any_positive(doubt.vector(j, 0))) return V(sum);
+        if (!kOwn && !is_any_positive(doubts.vector(first + j, 0))) return V(sum);
         for (int64_t i = 0; i < values.columns; ++i) {
           const V value = kOwn ? values.vector(j, i) : values.factor(l, i);
           sum = sum + level * magnitude(q_transposed.vector(j, i)) * magnitude(value);
@@ -132,63 +160,83 @@ class Pullback {
 
   static INLINE bool is_any_positive(const V& x) { return any_less(X(0).part[0], real(x).part[0]); }
 
-  // Sets the pivots and the doubts, and says whether there are any of those.
-  bool judge_by_own_errors(const S square) const {
-    const S pivot = pivots(), doubt = doubts(), own = own_errors();
-    for (int64_t j = 0; j < pivot.rows; ++j) pivot.set_entry(j, 0, -real(square.entry(j, j)));
+  bool has_doubts(int64_t first, int64_t count) const {
     bool any = false;
-    for (int64_t j = 0; j < pivot.rows; j += S::kRowsPerVector) {
-      const X error = real(own.vector(j, 0)), value = real(pivot.vector(j, 0));
-      const X judged = if_less(error, abs(value), value, X(kInfinity));
-      const X doubtful = if_less(abs(judged) * sqrt(kEpsilon), error, X(1), X(0));
-      pivot.set_vector(j, 0, judged);
-      doubt.set_vector(j, 0, doubtful);
-      any |= is_any_positive(doubtful);
+    for (int64_t j = first; j < first + count; j += S::kRowsPerVector) {
+      any |= is_any_positive(doubts.vector(j, 0));
     }
     return any;
   }
 
-  NOINLINE void judge_by_inherited_errors(const S square) {
-    const int64_t m = p.rows, k = square.rows, height = strip_height<kAcross>(m);
-    const S pivot = pivots(), doubt = doubts(), inverse = w;
-    inverse.clear();
-    for (int64_t j = 0; j < k; ++j) inverse.set_entry(j, j, Entry(1));
-    Algebra::solve_transposed(inverse, square, pivot);
-
-    const S errors = r_cotangent.blank(k).block(0, 0, k, k);
-    errors.clear();
-    for (int64_t top = 0; top < m; top += height) {
-      add_errors<false>(errors, q.read_transposed(top, min(height, m - top), k), square, top);
+  // Sets the pivots and the doubts, and says whether there are any of those.
+  bool judge_by_own_errors() const {
+    pivots.clear();
+    for (int64_t j = 0; j < k; ++j) pivots.set_entry(j, 0, -real(square.entry(j, j)));
+    for (int64_t j = 0; j < k; j += S::kRowsPerVector) {
+      const X error = real(sums.vector(j, k)), value = real(pivots.vector(j, 0));
+      const X judged = if_less(error, abs(value), value, X(kInfinity));
+      pivots.set_vector(j, 0, judged);
+      doubts.set_vector(j, 0, if_less(abs(judged) * sqrt(kEpsilon), error, X(1), X(0)));
     }
-    pivot.assign([&](int64_t j, int64_t) {
-      X sum = 0;
-      for (int64_t l = 0; l < k; ++l) {
-        const X share = real(errors.vector(j, l)) * magnitude(inverse.vector(j, l));
-        sum = sum + share * share;
+    return has_doubts(0, k);
+  }
+
+  // Works in the room of W and B. Row j of R^-T ends at the diagonal.
+  NOINLINE void judge_by_inherited_errors() {
+    job.for_each_band(k, k, k + m, [&](int64_t first, int64_t count, int worker) {
+      if (!has_doubts(first, count)) return;
+      const int64_t end = first + count;
+      const S inverse = w.block(first, 0, count, end), errors = b.block(first, 0, count, end);
+      inverse.clear();
+      for (int64_t j = 0; j < count; ++j) inverse.set_entry(j, first + j, Entry(1));
+      divide(inverse);
+
+      errors.clear();
+      for (int64_t top = 0; top < m; top += height) {
+        const S room = q.blank_transposed(min(height, m - top), count, worker);
+        add_errors<false>(errors, q.read_transposed(top, first, room), top, first, worker);
       }
-      // A doubt of zero hides what a neighbour in the vector has had computed.
-      return if_less(X(1), sum * real(doubt.vector(j, 0)), V(X(kInfinity)), pivot.vector(j, 0));
+      doubts.band(first, count).assign([&](int64_t j, int64_t) {
+        X sum = 0;
+        for (int64_t l = 0; l < end; ++l) {
+          const X share = real(errors.vector(j, l)) * magnitude(inverse.vector(j, l));
+          sum = sum + share * share;
+        }
+        // A doubt of zero hides what a neighbour in the vector has had computed.
+        return V(sum * real(doubts.vector(first + j, 0)));
+      });
+    });
+    pivots.assign([&](int64_t j, int64_t) {
+      return if_less(X(1), real(doubts.vector(j, 0)), V(X(kInfinity)), pivots.vector(j, 0));
     });
   }
 
-  // In a live column, R cannot move below its real diagonal, so B is zeroed there.
-  void mask(const S b) const {
-    const S pivot = pivots();
-    for (int64_t j = 0; j < b.rows; ++j) {
-      const Size size = abs(real(pivot.entry(j, 0)));
+  // Reads a band of B, and sets that of w to -B R^T.
+  void form_w(int64_t top, int64_t rows) {
+    const S band = r_cotangent.read(top, b.band(top, rows));
+    // In a live column, R cannot move below its real diagonal, so B is zeroed there.
+    for (int64_t j = 0; j < top + rows; ++j) {
+      const Size size = abs(real(pivots.entry(j, 0)));
       const auto set_if_live = [&](int64_t i, const Entry& value) {
-        b.set_entry(i, j, if_less(size, Size(kInfinity), value, b.entry(i, j)));
+        band.set_entry(i, j, if_less(size, Size(kInfinity), value, band.entry(i, j)));
       };
-      set_if_live(j, Entry(real(b.entry(j, j))));
-      for (int64_t i = j + 1; i < b.rows; ++i) set_if_live(i, Entry(0));
+      if (j >= top) set_if_live(j - top, Entry(real(band.entry(j - top, j))));
+      for (int64_t i = max<int64_t>(0, j + 1 - top); i < rows; ++i) set_if_live(i, Entry(0));
+    }
+    w.band(top, rows).clear();
+    constexpr int64_t kPiece = 4 * Algebra::kTileColumns;  // which skips the zeros of R below it
+    for (int64_t j = 0; j < k; j += kPiece) {
+      const int64_t width = min(kPiece, k - j);
+      Algebra::add_product_to(w.block(top, j, rows, width), band.block(0, j, rows, n - j),
+                              r_transposed.block(j, j, n - j, width));
     }
   }
 
-  // Given G and w = -B R^T, overwrites G with X, or with X - G if `kTall`.
+  // Overwrites G with X, or with X - G if `kTall`, from some of its diagonal down and to the right.
   template <bool kTall>
-  void form_x() const {
+  void form_x(int64_t first, int64_t count) const {
     const S x = g, rest = w;
-    for (int64_t j = 0; j < x.rows; ++j) {
+    for (int64_t j = first; j < first + count; ++j) {
       const Entry own = x.entry(j, j), whole = own + rest.entry(j, j);
       const Entry imaginary = whole - Entry(real(whole));
       x.set_entry(j, j, kTall ? imaginary - own : imaginary);
@@ -200,6 +248,17 @@ class Pullback {
       }
     }
   }
+
+  const Problem& p;
+  const int64_t m, n, k, height;
+  Job<T, kAcross> job;
+  Buffer a, q, r, q_cotangent, r_cotangent, result;
+  const S r_transposed, square;  // of -R, so that all products are added
+  const S b, w;
+  const S pivots;  // infinite where dead
+  const S doubts;  // 1 where the second test is due
+  const S sums;    // for each section: G, and a column of the pivots' own errors
+  const S g;
 };
 
 }  // namespace metalqr::cpu::VARIANT

@@ -34,6 +34,7 @@ struct Sheet {
   Sheet block(int64_t i, int64_t j, int64_t height, int64_t width) const {
     return {at(i, j), height, width, down, across, imaginary};
   }
+  Sheet band(int64_t top, int64_t height) const { return block(top, 0, height, columns); }
   Sheet columns_reversed() const {
     return {at(0, columns - 1), rows, columns, down, -across, imaginary};
   }
@@ -99,80 +100,6 @@ struct Sheet {
   }
 };
 
-// One of the caller's row-major buffers, and the workspace that its matrices pass through, a strip
-// of rows at a time. With `kAcross` a strip is the whole matrix.
-template <typename T, bool kAcross>
-class Staged {
- public:
-  using R = Real<T>;
-  using S = Sheet<T, kAcross>;
-
-  static int64_t reals(int64_t height, int64_t columns) {
-    return max(S::reals(height, columns), S::reals(columns, height));
-  }
-
-  // Matrix `first`, or with `kAcross` the `count` matrices from there.
-  Staged(const Batch::Buffer& buffer, int64_t first, int count, int64_t columns, R* space)
-      : matrix_(reinterpret_cast<R*>(buffer.data + first * buffer.bytes_per_matrix)),
-        size_(buffer.bytes_per_matrix / sizeof(R)),
-        columns_(columns),
-        count_(count),
-        space_(space) {}
-
-  NOINLINE S read(int64_t top, int64_t height) {
-    const S s = blank(height);
-    if (kAcross && read_) return s;
-    read_ = true;
-    for_each_square(top, s, [](auto... square) { load_across(square...); });
-    return s;
-  }
-
-  // The transpose of a strip's first `width` columns.
-  NOINLINE S read_transposed(int64_t top, int64_t height, int64_t width) {
-    if constexpr (kAcross) return read(top, height).transposed().block(0, 0, width, height);
-    const S s = S::in(space_, width, height);
-    const T* const from = reinterpret_cast<const T*>(matrix_) + top * columns_;
-    s.assign([=, columns = columns_](int64_t j, int64_t i) {
-      const T* const row = from + i * columns + j;
-      return j + kLanes<T> <= width ? load<Vector<T>>(row) : load<Vector<T>>(row, int(width - j));
-    });
-    return s;
-  }
-
-  // A strip with arbitrary contents.
-  S blank(int64_t height) const {
-    constexpr int kStep = kLanes<T> * kReals<T>;
-    if constexpr (kAcross) return {space_, height, columns_, columns_ * kStep, kStep, kLanes<T>};
-    return S::in(space_, height, columns_);
-  }
-
-  // `s` came from read() or blank() of an operand with as many columns.
-  NOINLINE void write(int64_t top, const S& s) const {
-    for_each_square(top, s, [](auto... square) { store_across(square...); });
-  }
-
- private:
-  // Calls move(...) with the arguments of load_across, for all of a strip.
-  template <typename Move>
-  INLINE void for_each_square(int64_t top, const S& s, Move move) const {
-    using Reals = typename Simd<R>::Reals;
-    const int64_t size = kAcross ? size_ : columns_ * kReals<T>;
-    const int64_t step = kAcross ? 1 : s.imaginary / kLanes<T>;
-    for (int64_t i = 0; i < (kAcross ? 1 : s.rows); i += kLanes<T>) {
-      Reals* const first = reinterpret_cast<Reals*>(s.data + i);
-      const int count = kAcross ? count_ : static_cast<int>(min<int64_t>(kLanes<T>, s.rows - i));
-      move(matrix_ + (top + i) * size, size, count, size,
-           [=](int64_t e) -> Reals& { return first[e * step]; });
-    }
-  }
-
-  R* matrix_;
-  int64_t size_, columns_;
-  int count_;
-  R* space_;
-  bool read_ = false;
-};
-
 template <typename T, bool kAcross>
 class SheetAlgebra {
  public:
@@ -207,7 +134,7 @@ class SheetAlgebra {
   }
 
   // The same for Y U^-T. With its rows and columns reversed, U^T is upper triangular too.
-  static void solve_transposed(const S& y, const S& upper, const S& pivots) {
+  static void solve_transposed(const S y, const S upper, const S pivots) {
     solve(y.columns_reversed(), upper.columns_reversed().transposed().columns_reversed(),
           pivots.transposed().columns_reversed().transposed());
   }
@@ -255,30 +182,5 @@ class SheetAlgebra {
     }
   }
 };
-
-// The rows of a strip: enough to fill the tiles, and few enough for the first-level cache.
-template <bool kAcross>
-int64_t strip_height(int64_t rows) {
-  return kAcross ? rows : min<int64_t>(rows, 64);
-}
-
-// Calls work(first, count, spaces) for each matrix, or with `kAcross` each vector of matrices.
-// spaces[i] has room for reals[i].
-template <typename T, bool kAcross, size_t kSpaces, typename Work>
-void for_each_group(const Batch& batch, const Threads& available, double matrix_cost,
-                    const int64_t (&reals)[kSpaces], Work work) {
-  constexpr int kGroup = kAcross ? kLanes<T> : 1;
-  const int64_t groups = ceil_div(batch.count, kGroup);
-  const Threads threads = available.worth(batch.count * matrix_cost, groups);
-  int64_t total = 0;
-  for (const int64_t size : reals) total += size;
-  const Arrays<Real<T>> workspaces(threads.size(), total);
-  for_each_item(threads, groups, kGroup * matrix_cost, [&](int64_t group, int worker) {
-    Real<T>* spaces[kSpaces] = {workspaces[worker]};
-    for (size_t i = 1; i < kSpaces; ++i) spaces[i] = spaces[i - 1] + reals[i - 1];
-    const int64_t first = group * kGroup;
-    work(first, static_cast<int>(min<int64_t>(kGroup, batch.count - first)), spaces);
-  });
-}
 
 }  // namespace metalqr::cpu::VARIANT
