@@ -5,7 +5,9 @@
 #include <exception>
 #include <memory>
 #include <thread>
+#include <vector>
 
+#include "ffi/cpu/memory.h"
 #include "ffi/cpu/tuning.h"
 
 namespace metalqr::cpu {
@@ -109,6 +111,22 @@ void Threads::run(int64_t count, const void* task, Invoke invoke) const {
   loop->work(0);
   spin_until([&] { return loop->finished == count; });
   if (loop->error) std::rethrow_exception(loop->error);
+}
+
+void Threads::run_apart(int64_t count, const void* task, Invoke invoke) const {
+  if (count <= size_) return run(count, task, invoke);
+  struct alignas(kCacheLine) Cursor {
+    std::atomic<int64_t> taken{0};
+  };
+  std::vector<Cursor> cursors(size_);
+  for_each(size_, [&](int64_t own, int worker) {
+    for (int64_t turn = 0; turn < size_; ++turn) {
+      const int64_t range = (own + turn) % size_;
+      const int64_t first = count * range / size_, size = count * (range + 1) / size_ - first;
+      std::atomic<int64_t>& taken = cursors[range].taken;
+      for (int64_t i; taken < size && (i = taken++) < size;) invoke(task, first + i, worker);
+    }
+  });
 }
 
 void Signal::wait() const {

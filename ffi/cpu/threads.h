@@ -34,16 +34,27 @@ class Threads {
   // first exception cancels the tasks that have not started, and is thrown here.
   template <typename Task>
   void for_each(int64_t count, const Task& task) const {
-    run(count, &task, [](const void* erased, int64_t index, int worker) {
-      (*static_cast<const Task*>(erased))(index, worker);
-    });
+    run(count, &task, call<Task>);
+  }
+
+  // The same for tasks that do not wait. Each thread works through a range of its own before it
+  // helps with the others. Threads that wrote side by side would both clear each fresh huge page.
+  template <typename Task>
+  void for_each_apart(int64_t count, const Task& task) const {
+    run_apart(count, &task, call<Task>);
   }
 
  private:
   using Invoke = void (*)(const void* task, int64_t index, int worker);
   struct Loop;
 
+  template <typename Task>
+  static void call(const void* task, int64_t index, int worker) {
+    (*static_cast<const Task*>(task))(index, worker);
+  }
+
   void run(int64_t count, const void* task, Invoke invoke) const;
+  void run_apart(int64_t count, const void* task, Invoke invoke) const;
 
   const Pool* pool_ = nullptr;
   int size_ = 1;

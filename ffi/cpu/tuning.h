@@ -12,7 +12,9 @@ namespace metalqr::cpu::tuning {
 inline constexpr double kFlopsPerThread = 4e6;  // the least that repays waking one
 inline constexpr double kFlopsPerTask = 1e7;    // small matrices are taken this much at a time,
 inline constexpr int kTasksPerThread = 8;       // unless a thread would have fewer tasks than this
+inline constexpr double kFlopsPerStep = 4e5;    // the least of one matrix that is taken at a time
 inline constexpr int kFlopsPerElement = 128;    // a float32's trips through memory
+inline constexpr int kCopiesPerElement = 4;     // plain copies that take as long as those trips
 inline constexpr int kColumnSlowdown = 4;       // of the column kernels, beside a matrix product
 
 // The largest buffer that is fetched ahead of its use.
@@ -28,6 +30,9 @@ inline constexpr int64_t kThinLaneEntries = 4096;  // the largest that is too th
 
 // The rows from which vectors that run down a column pay.
 inline constexpr int64_t kLongColumn = 96;
+
+// The columns from which a matrix of one row needs no kernel.
+inline constexpr int64_t kLongRow = 32;
 
 // The least size of a TSQR leaf: of long columns, in all; of strips, for one; and for each column.
 inline constexpr int64_t kLeafColumnsBytes = 64 << 10;

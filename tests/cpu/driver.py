@@ -35,13 +35,13 @@ class Driver:
         options = {"reflectors": tau.shape[1], "adjoint": adjoint}
         return self._call("apply", c, [h, tau, c], [c.shape[1:], (0,)], threads, **options)[0]
 
-    def solve(self, r, b, adjoint):
-        return self._call("solve", b, [r, b], [b.shape[1:], (0,)], adjoint=adjoint)[0]
+    def solve(self, r, b, adjoint, threads=3):
+        return self._call("solve", b, [r, b], [b.shape[1:], (0,)], threads, adjoint=adjoint)[0]
 
-    def pull_back(self, a, q, r, *cotangents):
+    def pull_back(self, a, q, r, *cotangents, threads=3):
         mode, q_bar = ("reduced", cotangents[0]) if len(cotangents) == 2 else ("r", a[:, :0])
         inputs = [a, q, r, q_bar, cotangents[-1]]
-        return self._call("pullback", a, inputs, [a.shape[1:], (0,)], mode=mode)[0]
+        return self._call("pullback", a, inputs, [a.shape[1:], (0,)], threads, mode)[0]
 
     def _call(
         self,

@@ -44,9 +44,23 @@ def kernels(request):
 # (the fewest matrices, rows, columns), which have ragged edges in any variant.
 SHAPES = {
     "lanes": [(19, 1, 1), (19, 3, 3), (17, 11, 9), (17, 5, 21), (17, 70, 2), (1, 4, 3)],
-    "columns": [(1, 1100, 1), (2, 130, 3), (1, 97, 7), (1, 3, 19)],
+    "columns": [
+        (1, 1100, 1),
+        (2, 130, 3),
+        (1, 97, 7),
+        (1, 3, 19),
+        *((1, 37, n) for n in (4, 5, 6, 8)),
+    ],
     "column_tree": [(1, 16500, 2), (1, 41, 5)],
-    "strips": [(1, 1, 1), (1, 2, 40), (1, 17, 17), (1, 16, 16), (1, 70, 53), (1, 20, 110)],
+    "strips": [
+        (1, 1, 1),
+        (1, 1, 45),
+        (1, 2, 40),
+        (1, 17, 17),
+        (1, 16, 16),
+        (1, 70, 53),
+        (1, 20, 110),
+    ],
     "strip_tree": [(1, 4150, 9), (1, 8, 1)],
 }
 
@@ -119,6 +133,21 @@ def test_threads_change_no_bit(kernels, count, m, n):
             assert_array_equal(ours.view(np.uint32), expected.view(np.uint32))
 
 
+@pytest.mark.parametrize(("m", "n"), [(140, 140), (4200, 19), (70, 300)])
+def test_threads_that_share_a_pullback_or_a_solve_change_no_bit(kernels, m, n):
+    a = cases.matrices(Case(m, n), ["nearly collinear"])
+    q, r = np.linalg.qr(a)
+    triangle = cases.matrices(Case(n, n), ["LAPACK upper"])
+
+    def bits(threads):
+        pulled = kernels.pull_back(a, q, r, q[:, ::-1], r[:, ::-1], threads=threads)
+        results = np.stack([pulled, kernels.solve(triangle, a, False, threads)])
+        assert np.isfinite(results).all()
+        return results.tobytes()
+
+    assert bits(1) == bits(4) == bits(-4)
+
+
 @pytest.mark.parametrize("shape", [(5, 5), (200, 3), (50, 37), (4150, 9)])
 def test_a_matrix_changes_no_bit_of_its_neighbours(kernels, shape):
     case = Case(*shape)
@@ -132,7 +161,7 @@ def test_a_matrix_changes_no_bit_of_its_neighbours(kernels, shape):
         assert_array_equal(ours[1::2].view(np.uint32), expected[1::2].view(np.uint32))
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 5), (130, 2), (4150, 9)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (3, 3), (2, 5), (130, 2), (4150, 9)])
 def test_what_is_not_finite_shows_in_r_even_if_no_reflector_is_needed(kernels, shape):
     m, n = shape
     places = itertools.product({0, min(m, n) - 1, m - 1}, {0, 1, 2 * n - 2, 2 * n - 1})

@@ -87,12 +87,16 @@ class Blocked {
       Prefetcher idle;
       reflectors(slot, idle).clear();
     }
-    const auto take_step = [&](int64_t task, int worker) {
+    const int64_t per_task = max<int64_t>(1, tuning::kFlopsPerStep * steps.count / steps.cost);
+    const auto take_steps = [&](int64_t task, int worker) {
       Prefetcher idle;
-      step(whole + task % shared, task / shared, reflectors(task % shared, idle),
-           workspace(worker));
+      const int64_t slot = task % shared, first = task / shared * per_task;
+      for (int64_t number = first; number < min(steps.count, first + per_task); ++number) {
+        step(whole + slot, number, reflectors(slot, idle), workspace(worker));
+      }
     };
-    threads.worth(shared * steps.cost).for_each(shared * steps.count, take_step);
+    threads.worth(shared * steps.cost)
+        .for_each(shared * ceil_div(steps.count, per_task), take_steps);
   }
 
   static void factor_group(const Shape& s, const Factors<T>& f, const Reflectors<T>& reflectors,

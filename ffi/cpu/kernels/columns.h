@@ -14,25 +14,34 @@ struct ColumnLoops {
   using V = Vector<T>;
   using X = Real<V>;
 
-  // Calls visit(i, count) for the entries short of a whole vector, then visit(i) for each vector.
-  // The short part is first, so that the vectors stay in place as a column's tail shrinks.
-  template <typename Visit>
+  // Independent results that cover the latency of an operation.
+  static constexpr int kChains = 4;
+
+  // Calls visit(0, i, count) for the entries short of a whole vector, then visit(chain, i) for each
+  // vector. The short part is first, so that the vectors stay in place as a column's tail shrinks.
+  template <int kCount, typename Visit>
   static INLINE void for_each_vector(int64_t from, int64_t to, Visit visit) {
     const int head = (to - from) & (kLanes<T> - 1);
-    if (head) visit(from, head);
-    for (int64_t i = from + head; i < to; i += kLanes<T>) visit(i);
+    if (head) visit(0, from, head);
+    int64_t i = from + head;
+    for (; kCount > 1 && i + kCount * kLanes<T> <= to; i += kCount * kLanes<T>) {
+      UNROLL for (int chain = 0; chain < kCount; ++chain) visit(chain, i + chain * kLanes<T>);
+    }
+    for (; i < to; i += kLanes<T>) visit(0, i);
   }
 
   static NOINLINE R largest(const T* x, int64_t size) {
-    X most = 0;
-    for_each_vector(0, size, [&](int64_t i, auto... count) {
-      most = max(most, magnitude(load<V>(x + i, count...)));
+    X most[kChains] = {0, 0, 0, 0};
+    for_each_vector<kChains>(0, size, [&](int chain, int64_t i, auto... count) INLINED {
+      most[chain] = max(most[chain], magnitude(load<V>(x + i, count...)));
     });
-    return most.reduce(max<X>);
+    return max(max(most[0], most[1]), max(most[2], most[3])).reduce([](const X& a, const X& b) {
+      return max(a, b);
+    });
   }
 
   static NOINLINE void multiply(T* x, int64_t size, const T factor) {
-    for_each_vector(0, size, [&](int64_t i, auto... count) {
+    for_each_vector<1>(0, size, [&](int, int64_t i, auto... count) {
       store(x + i, load<V>(x + i, count...) * splat<V>(factor), count...);
     });
   }
@@ -40,6 +49,7 @@ struct ColumnLoops {
   template <bool kAdd, bool kSum, int kColumns>
   static INLINE void sweep(T* c, int64_t stride, int64_t from, int64_t to, const T* v,
                            const T (&w)[kColumns], const T* u, T (&sums)[kColumns]) {
+    constexpr int kCount = kSum ? std::max(1, kChains / kColumns / kReals<T>) : 1;
     constexpr int64_t kPiece = kSumPiece * kLanes<T>;
     V factors[kColumns], totals[kColumns], excess[kColumns];
     UNROLL for (int k = 0; k < kColumns; ++k) {
@@ -47,18 +57,21 @@ struct ColumnLoops {
       totals[k] = excess[k] = V(0);
     }
     for (int64_t end = from + (to - from) % kPiece; from < to; from = end, end += kPiece) {
-      V sum[kColumns];
-      UNROLL for (int k = 0; k < kColumns; ++k) sum[k] = V(0);
-      for_each_vector(from, end, [&](int64_t i, auto... count) INLINED {
+      V sum[kCount * kColumns];
+      UNROLL for (V& x : sum) x = V(0);
+      for_each_vector<kCount>(from, end, [&](int chain, int64_t i, auto... count) INLINED {
         const V v_entries = load<V>(v + i, count...), u_entries = load<V>(u + i, count...);
         UNROLL for (int k = 0; k < kColumns; ++k) {
           V x = load<V>(c + k * stride + i, count...);
           if constexpr (kAdd) {
             store(c + k * stride + i, x = add_product(x, v_entries, factors[k]), count...);
           }
-          if constexpr (kSum) sum[k] = add_conj_product(sum[k], u_entries, x);
+          V& own = sum[chain * kColumns + k];
+          if constexpr (kSum) own = add_conj_product(own, u_entries, x);
         }
       });
+      UNROLL for (int k = kColumns; k < kCount * kColumns; ++k) sum[k % kColumns] =
+          sum[k % kColumns] + sum[k];
       UNROLL for (int k = 0; k < kColumns; ++k) add_compensated(totals[k], excess[k], sum[k]);
     }
     UNROLL for (int k = 0; k < kColumns; ++k) sums[k] = sum_of_lanes(totals[k]);
@@ -112,18 +125,54 @@ struct ColumnCopy : Unblocked<T, ColumnLoops<T>> {
     constexpr int64_t kRowsInCache = 512;
     const int64_t from_step = from.by_columns ? 1 : from.stride,
                   to_step = to.by_columns ? 1 : to.stride;
-    for (int64_t top = 0; top < to.rows; top += kRowsInCache) {
+    if (from_step == 1 && to_step == 1) {
+      for (int64_t j = 0; j < to.columns; ++j)
+        __builtin_memcpy(&to(0, j), &from(0, j), to.rows * sizeof(T));
+      return;
+    }
+    for (int64_t top = copy_narrow(from, to); top < to.rows; top += kRowsInCache) {
       const int64_t size = min(kRowsInCache, to.rows - top);
       for (int64_t j = 0; j < to.columns; ++j) {
         const T* const source = &from(top, j);
         T* const target = &to(top, j);
-        if (from_step == 1 && to_step == 1) {
-          __builtin_memcpy(target, source, size * sizeof(T));
-        } else {
-          UNROLL for (int64_t i = 0; i < size; ++i) target[i * to_step] = source[i * from_step];
-        }
+        UNROLL for (int64_t i = 0; i < size; ++i) target[i * to_step] = source[i * from_step];
       }
     }
+  }
+
+  // Transposes in registers if two dense rows fit one, and returns the number of rows copied.
+  template <int kColumns = kVectorBytes / sizeof(T) / 2>
+  static INLINE int64_t copy_narrow(const Matrix<T>& from, const Matrix<T>& to) {
+    if constexpr (kColumns < 2 || sizeof(T) > sizeof(double)) {
+      return 0;
+    } else {
+      if (to.columns != kColumns) return copy_narrow<kColumns - 1>(from, to);
+      constexpr auto kEach = std::make_index_sequence<kColumns>();
+      if (!from.by_columns && from.stride == kColumns) return transpose<true>(from, to, kEach);
+      return !to.by_columns && to.stride == kColumns ? transpose<false>(from, to, kEach) : 0;
+    }
+  }
+
+  template <bool kToColumns, size_t... kColumn>
+  static NOINLINE int64_t transpose(const Matrix<T> from, const Matrix<T> to,
+                                    std::index_sequence<kColumn...>) {
+    using X = Simd<std::conditional_t<sizeof(T) == sizeof(float), float, double>>;  // a T in a lane
+    constexpr int kColumns = sizeof...(kColumn), kRows = X::kLanes;
+    int64_t i = 0;
+    for (; i + kRows <= to.rows; i += kRows) {
+      const T* const source = from.data + i * (kToColumns ? kColumns : 1);
+      T* const target = to.data + i * (kToColumns ? 1 : kColumns);
+      typename X::Reals x[kColumns];
+      (__builtin_memcpy(x + kColumn, source + kColumn * (kToColumns ? kRows : from.stride),
+                        kVectorBytes),
+       ...);
+      const typename X::Reals y[] = {
+          X::template transposed<kToColumns ? kRows : kColumns, kColumn>(x)...};
+      (__builtin_memcpy(static_cast<void*>(target + kColumn * (kToColumns ? to.stride : kRows)),
+                        y + kColumn, kVectorBytes),
+       ...);
+    }
+    return i;
   }
 };
 

@@ -6,6 +6,7 @@
 #include "ffi/cpu/kernels/blocked.h"
 #include "ffi/cpu/kernels/columns.h"
 #include "ffi/cpu/kernels/lanes.h"
+#include "ffi/cpu/kernels/one_row.h"
 #include "ffi/cpu/kernels/pullback.h"
 #include "ffi/cpu/kernels/solve.h"
 #include "ffi/cpu/kernels/tsqr.h"
@@ -36,6 +37,7 @@ FactorKernel own_choice(const Shape& s, const Batch& batch) {
 
 template <typename T>
 void factor(const Shape& s, const Batch& batch, const Threads& threads, FactorKernel kernel) {
+  if (s.m == 1 && s.n >= tuning::kLongRow) return factor_one_row<T>(s, batch, threads);
   switch (kernel == FactorKernel::kAny ? own_choice<T>(s, batch) : kernel) {
     case FactorKernel::kLanes:
       return Lanes<T>::factor(s, batch, threads);

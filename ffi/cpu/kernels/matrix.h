@@ -123,15 +123,15 @@ inline int64_t whole_items(const Threads& threads, int64_t items) {
   return many ? items : items - items % threads.size();
 }
 
-// As Threads::for_each. Small items are taken several at a time, so that a thread's reads run on in
-// memory, though never so many that the threads finish far apart.
+// As Threads::for_each_apart. Small items are taken several at a time, though never so many that
+// the threads finish far apart.
 template <typename Work>
 void for_each_item(const Threads& threads, int64_t items, double item_cost, Work work) {
   if (threads.size() == 1) return threads.for_each(items, work);
   const int64_t per_task =
       max<int64_t>(1, min<int64_t>(tuning::kFlopsPerTask / item_cost,
                                    items / threads.size() / tuning::kTasksPerThread));
-  threads.for_each(ceil_div(items, per_task), [&](int64_t task, int worker) {
+  threads.for_each_apart(ceil_div(items, per_task), [&](int64_t task, int worker) {
     for (int64_t item = task * per_task; item < min(items, (task + 1) * per_task); ++item) {
       work(item, worker);
     }

@@ -47,6 +47,8 @@ using Doubles = Register<double>::Reals;
 #if defined(__AVX512F__)
 INLINE Floats sqrt(Floats x) { return _mm512_maskz_sqrt_ps(-1, x); }
 INLINE Doubles sqrt(Doubles x) { return _mm512_maskz_sqrt_pd(-1, x); }
+INLINE Floats larger(Floats a, Floats b) { return _mm512_maskz_max_ps(-1, b, a); }
+INLINE Doubles larger(Doubles a, Doubles b) { return _mm512_maskz_max_pd(-1, b, a); }
 INLINE bool any_less(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 INLINE bool any_less(Doubles a, Doubles b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
 INLINE Floats permute(Floats x, int lane) {
@@ -67,6 +69,8 @@ INLINE void store_first(double* p, Doubles x, int n) {
 #elif defined(__AVX2__)
 INLINE Floats sqrt(Floats x) { return _mm256_sqrt_ps(x); }
 INLINE Doubles sqrt(Doubles x) { return _mm256_sqrt_pd(x); }
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(b, a); }
+INLINE Doubles larger(Doubles a, Doubles b) { return _mm256_max_pd(b, a); }
 INLINE bool any_less(Floats a, Floats b) { return _mm256_movemask_ps(Floats(a < b)); }
 INLINE bool any_less(Doubles a, Doubles b) { return _mm256_movemask_pd(Doubles(a < b)); }
 INLINE __m256i first_words(int n) {
@@ -84,11 +88,15 @@ INLINE void store_first(double* p, Doubles x, int n) {
 #if defined(__x86_64__)
 INLINE Floats sqrt(Floats x) { return _mm_sqrt_ps(x); }
 INLINE Doubles sqrt(Doubles x) { return _mm_sqrt_pd(x); }
+INLINE Floats larger(Floats a, Floats b) { return _mm_max_ps(b, a); }
+INLINE Doubles larger(Doubles a, Doubles b) { return _mm_max_pd(b, a); }
 INLINE bool any_less(Floats a, Floats b) { return _mm_movemask_ps(Floats(a < b)); }
 INLINE bool any_less(Doubles a, Doubles b) { return _mm_movemask_pd(Doubles(a < b)); }
 #else
 INLINE Floats sqrt(Floats x) { return Floats(vsqrtq_f32(float32x4_t(x))); }
 INLINE Doubles sqrt(Doubles x) { return Doubles(vsqrtq_f64(float64x2_t(x))); }
+INLINE Floats larger(Floats a, Floats b) { return a < b ? b : a; }
+INLINE Doubles larger(Doubles a, Doubles b) { return a < b ? b : a; }
 INLINE bool any_less(Floats a, Floats b) { return vmaxvq_u32(uint32x4_t(a < b)); }
 INLINE bool any_less(Doubles a, Doubles b) { return vmaxvq_u32(uint32x4_t(a < b)); }
 #endif
@@ -190,6 +198,8 @@ struct Simd {
   friend INLINE Simd operator-(const Simd& a, const Simd& b) { EACH_PART(a.part[p] - b.part[p]); }
   friend INLINE Simd operator*(const Simd& a, const Simd& b) { EACH_PART(a.part[p] * b.part[p]); }
   friend INLINE Simd operator/(const Simd& a, const Simd& b) { EACH_PART(a.part[p] / b.part[p]); }
+  // As for scalars, this is `a` if either is NaN.
+  friend INLINE Simd max(const Simd& a, const Simd& b) { EACH_PART(larger(a.part[p], b.part[p])); }
   friend INLINE Simd sqrt(const Simd& a) { EACH_PART(VARIANT::sqrt(a.part[p])); }
   friend INLINE Simd abs(const Simd& a) {
     EACH_PART(Reals(Integers(a.part[p]) & ~Integers(-Reals{})));
@@ -258,6 +268,17 @@ struct Simd {
     if constexpr (kBlock > 1) transpose<kBlock / 2>(x);
   }
 
+  // Register `kTarget` of the transpose of a row-major matrix of `kRows` that fills registers x.
+  template <int kRows, int kTarget, int kCount, int kSource = kCount - 1>
+  static INLINE Reals transposed(const Reals (&x)[kCount]) {
+    if constexpr (kSource == 0) {
+      return x[0];
+    } else {
+      return shuffle<Gather<kRows, kCount * kPartLanes / kRows, kTarget, kSource>>(
+          transposed<kRows, kTarget, kCount, kSource - 1>(x), x[kSource]);
+    }
+  }
+
  private:
   typedef R Unaligned __attribute__((vector_size(kVectorBytes), aligned(alignof(R))));
 
@@ -274,6 +295,15 @@ struct Simd {
   struct Swap {
     static constexpr int source(int i) {
       return (i & kBlock ? kPartLanes + i - kBlock : i) + kSecond * kBlock;
+    }
+  };
+
+  template <int kRows, int kColumns, int kTarget, int kSource>
+  struct Gather {  // keeps the lanes gathered so far, and adds those that register kSource has
+    static constexpr int source(int i) {
+      const int to = kTarget * kPartLanes + i, from = to % kRows * kColumns + to / kRows;
+      if (from / kPartLanes == kSource) return kPartLanes + from % kPartLanes;
+      return kSource == 1 && from < kPartLanes ? from : i;
     }
   };
 
