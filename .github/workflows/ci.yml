@@ -47,8 +47,6 @@ jobs:
         os: [macos-15, macos-26]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
-    env:
-      PYTHONSAFEPATH: "1" # or the checkout would hide the installed package
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -59,6 +57,7 @@ jobs:
           name: wheels-macos-15
           path: wheels
       - run: pip install "$(echo wheels/*-cp312-*.whl)[test]"
-      - run: python -m jax_metalqr check
-      - run: python -m pytest
+      # -P, or the checkout would hide the installed package
+      - run: python -P -m jax_metalqr check
+      - run: python -P -m pytest
         if: ${{ !cancelled() }}

@@ -65,7 +65,8 @@ def test_a_wheel_holds_the_package_one_extension_and_the_licence(python):
 def test_a_clean_environment_runs_the_quickstart(python, source, tmp_path):
     # pip would take the wheel that it built before from an sdist at the same path.
     sdist = pathlib.Path(shutil.copy(built("*.tar.gz"), tmp_path))
-    urls = {"wheel": wheel(python).as_uri(), "sdist": sdist.as_uri(), "git": f"git+{ROOT.as_uri()}"}
+    git = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips insist on a host
+    urls = {"wheel": wheel(python).as_uri(), "sdist": sdist.as_uri(), "git": git}
     run(python, "-m", "venv", tmp_path / "env")
     install = ["env/bin/pip", "install", "--no-compile", f"jax_metalqr[examples] @ {urls[source]}"]
     run(*install, cwd=tmp_path, TMPDIR=str(tmp_path), CCACHE_BASEDIR=str(tmp_path))
