@@ -107,17 +107,27 @@ class Design:
                 counts["wait_per_level"] += steps * levels
                 counts["wait_per_barrier"] += steps * spread * (factors + summing_barriers)
 
-        moved = (m * n + m * inner + k * n) * problem.dtype.itemsize * 32 / team.threads
+        per_group = problem.dtype.itemsize * 32 / team.threads
+        read, written = m * n * per_group, (m * inner + k * n) * per_group
+        if problem.mode == "raw":
+            written, counts["reflector"] = read, self.small * k * divide_up(m, team.threads) * words
         counts["staged" if self.staged else "entry"] = team.row_slots * team.column_slots * words
-        counts["byte"] = moved
-        counts["line"] = 0 if self.staged else moved / self.run_bytes
+        counts["byte"] = read + written
+        runs = self.run_bytes(by_rows=True), self.run_bytes(by_rows=problem.mode != "raw")
+        counts["line"] = 0 if self.staged else read / runs[0] + written / runs[1]
+        counts["partial"] = 0 if self.staged or runs[1] >= _SECTOR_BYTES else written / runs[1]
         return counts
 
-    @property
-    def run_bytes(self) -> int:
+    def run_bytes(self, *, by_rows: bool) -> int:
         """How much of a line of memory a direct access uses."""
-        team, n = self.team, self.problem.columns
-        run = n * team.row_threads if team.column_threads >= n else team.column_threads
+        along, across, length = (
+            self.team.column_threads,
+            self.team.row_threads,
+            self.problem.columns,
+        )
+        if not by_rows:
+            along, across, length = across, along, self.problem.rows
+        run = length * across if along >= length else along
         return min(run * self.problem.dtype.itemsize, _LINE_BYTES)
 
     def residents(self, table: GpuTable) -> float:
@@ -134,12 +144,13 @@ class Design:
         """Issuing instructions, moving memory, and each round of residents' chain of steps."""
         cost = {name: count * getattr(table.costs, name) for name, count in self.counts.items()}
         waiting = sum(cycles for name, cycles in cost.items() if name.startswith("wait"))
-        issued = sum(cost.values()) - waiting - cost["byte"] - cost["line"]
+        memory = cost["byte"] + cost["line"] + cost["partial"]
+        issued = sum(cost.values()) - waiting - memory
         groups = divide_up(self.problem.planned_batch * self.team.threads, self.threads)
         on_core = divide_up(groups, gpu.cores) * self.threads / 32
         chain = issued * max(self.team.threads / 128, table.costs.alone) + waiting
         latency = chain * max(on_core / self.residents(table), 1)
-        return on_core * (issued / 4 + cost["byte"] + cost["line"]) + latency
+        return on_core * (issued / 4 + memory) + latency
 
 
 def designs(problem: Problem, table: GpuTable, exact: bool) -> Iterator[Design]:
@@ -162,7 +173,9 @@ def designs(problem: Problem, table: GpuTable, exact: bool) -> Iterator[Design]:
             design = Design(problem, team, stage, exact, staged=False)
             options = [design]
             if design.small:  # whose rows of R leave one by one, so each must fill its sectors
-                options = options[: design.run_bytes >= _SECTOR_BYTES]
+                options = options[
+                    : design.run_bytes(by_rows=problem.mode != "raw") >= _SECTOR_BYTES
+                ]
                 options.append(dataclasses.replace(design, staged=True))
             yield from (option for option in options if option.bound(table))
 

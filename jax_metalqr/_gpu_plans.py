@@ -42,13 +42,17 @@ def fitting(candidate: Plan, problem: Problem, gpu: Gpu) -> Plan | None:
     """The candidate with its workspace, if it keeps to the GPU's limits."""
     if candidate.backend == "vendor":
         return candidate
-    shape = (problem.dtype.name, problem.rows, problem.columns, problem.mode)
-    program = _native.program(
-        candidate.backend, candidate.attribute, gpu.limits, *shape, reflectors=problem.reflectors
-    )
-    if program is None:
+    if (found := program(candidate, problem, gpu)) is None:
         return None
-    return dataclasses.replace(candidate, workspace_bytes_per_matrix=program.workspace_bytes)
+    return dataclasses.replace(candidate, workspace_bytes_per_matrix=found.workspace_bytes)
+
+
+def program(plan: Plan, problem: Problem, gpu: Gpu) -> _native.Program:
+    """The dispatches of a plan, or None."""
+    shape = (problem.dtype.name, problem.rows, problem.columns, problem.mode)
+    return _native.program(
+        plan.backend, plan.attribute, gpu.limits, *shape, reflectors=problem.reflectors
+    )
 
 
 def reach(backend: str) -> str:

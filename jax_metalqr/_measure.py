@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import platform
 import statistics
 import time
@@ -57,9 +58,18 @@ def factors(result: Sequence[np.ndarray], mode: str) -> tuple[np.ndarray | None,
     return None if mode == "r" else wide[0], wide[-1]
 
 
-def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> np.ndarray:
+def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int = 0) -> np.ndarray:
     """Of one matrix's factors, in units of eps: the worst column's residual, and the largest entry
-    of Q^H Q - I. With no Q, they are the residual of R^H R, and zero."""
+    of Q^H Q - I. With no Q, they are the residual of R^H R, and zero.
+
+    With `probes`, so many random mixtures stand for the columns: quicker, and less sharp.
+    """
+
+    def probed(x: np.ndarray) -> np.ndarray:
+        if not probes:
+            return x
+        return x @ random_matrices((x.shape[1], probes), "float64") / x.shape[1] ** 0.5
+
     q, r = factors(result, mode)
     if np.tril(r, -1).any() or not all(np.isfinite(x).all() for x in result):
         return np.full(2, np.inf)
@@ -69,10 +79,10 @@ def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> np.ndarray
         size[size == 0] = 1
         columns, r = columns / size, r / size
     if q is None:
-        worst = [abs(r.conj().T @ r - columns.conj().T @ columns).max() / 2, 0]
+        worst = [abs(r.conj().T @ probed(r) - columns.conj().T @ probed(columns)).max() / 2, 0]
     else:
-        residual = np.linalg.norm(q @ r - columns, axis=0).max()
-        worst = [residual, abs(q.conj().T @ q - np.eye(q.shape[1])).max()]
+        residual = np.linalg.norm(q @ probed(r) - probed(columns), axis=0).max()
+        worst = [residual, abs(q.conj().T @ probed(q) - probed(np.eye(q.shape[1]))).max()]
     return np.nan_to_num(worst, nan=np.inf, posinf=np.inf) / np.finfo(a.dtype).eps
 
 
@@ -90,27 +100,22 @@ def lapack(a: np.ndarray, mode: str) -> list[np.ndarray]:
     return [r] if mode == "r" else [q, r]
 
 
-def error_over_limit(a: np.ndarray, result: Sequence[np.ndarray], mode: str) -> float:
+def error_over_limit(
+    a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int = 0
+) -> float:
     """At most 1 if the result keeps the guarantee of docs/accuracy.md."""
-    found, limits = errors(a, result, mode), np.full(2, 16 + 2 * min(max(a.shape), 4096) ** 0.5)
+    found = errors(a, result, mode, probes)
+    limits = np.full(2, 16 + 2 * min(max(a.shape), 4096) ** 0.5)
     if (found > limits).any():
         with np.errstate(all="ignore"):  # LAPACK overflows on input that we take
-            theirs = errors(a, lapack(a, mode), mode)
+            theirs = errors(a, lapack(a, mode), mode, probes)
         limits = np.maximum(limits, 8 * np.nan_to_num(theirs, posinf=0))
     return float((found / limits).max())
 
 
-def seconds_per_call(
-    call: Callable[[], Any],
-    wait: Callable[[Any], Any],
-    bursts: int = 5,
-    burst_seconds: float = 0.02,
-    patience: float = 1,
-) -> float:
-    """The median over bursts of calls, each awaited only at its end, as a loop would be.
-
-    `call` must have run before. A call that takes over `patience` seconds is timed once.
-    """
+def bursts(call: Callable[[], Any], wait: Callable[[Any], Any], seconds: float) -> Iterator[float]:
+    """Seconds a call: of one call, and then of bursts that are awaited only at their end, as a loop
+    would be. `call` must have run before."""
 
     def burst(calls: int) -> float:
         start = time.perf_counter()
@@ -119,8 +124,13 @@ def seconds_per_call(
         wait(result)
         return (time.perf_counter() - start) / calls
 
-    first = burst(1)
-    if first > patience:
-        return first
-    calls = min(int(burst_seconds / first) + 1, 100)
-    return statistics.median(burst(calls) for _ in range(bursts))
+    yield (first := burst(1))
+    while True:
+        yield burst(min(int(seconds / first) + 1, 100))
+
+
+def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
+    """The median over five bursts of some 20 ms. A call that takes over a second is timed once."""
+    times = bursts(call, wait, 0.02)
+    first = next(times)
+    return first if first > 1 else statistics.median(itertools.islice(times, 5))

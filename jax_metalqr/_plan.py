@@ -91,9 +91,9 @@ class Plan:
         }
         return "\n".join(f"{name + ':':12}{text}" for name, text in lines.items() if text)
 
-    def insisting(self) -> "Plan":
-        """This plan, with a Metal handler that raises where it would fall back to the CPU."""
-        return dataclasses.replace(self, parameters={**self.parameters, "named": 1})
+    def adding(self, **parameters: int) -> "Plan":
+        """`named=1` makes a Metal handler raise where it would otherwise fall back to the CPU."""
+        return dataclasses.replace(self, parameters={**self.parameters, **parameters})
 
     @property
     def attribute(self) -> str:

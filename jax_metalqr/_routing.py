@@ -11,11 +11,8 @@ from jax_metalqr._tables import CpuTable, GpuTable
 # Where JAX has a QR of its own.
 VENDOR_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
-# A thread's work in the solve kernel grows as the square of the width. This limit is an estimate.
+# A thread's work in the solve kernel grows as the square of the width. At this, cuBLAS is as fast.
 _WIDEST_SOLVE = 256
-# The side of a lone matrix up to which one thread does its solve or pullback. On two cores it wins
-# up to 1024, but the libraries gain with more.
-_THREAD_SIDE = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,18 +57,7 @@ def route(problem: Problem, machine: Machine, backend: str | None = None) -> Pla
     return plan
 
 
-def _suits_one_thread(problem: Problem) -> bool:
-    """Whether a thread for each matrix beats the libraries, whose threads share one."""
-    if problem.operation == "solve":
-        # A batch never goes to JAX's solve: in jax 0.10, two such calls at once can deadlock.
-        return problem.batch != 1 or problem.columns <= _THREAD_SIDE
-    side = min(problem.rows, problem.columns)
-    return side <= _THREAD_SIDE * min(problem.planned_batch, 4)
-
-
 def _on_cpu(problem: Problem, machine: Machine, *reasons: str) -> Plan:
-    if problem.operation in ("solve", "pullback") and not _suits_one_thread(problem):
-        return _without_kernels(problem, "cpu", "the matrices are too few for their size")
     if problem.operation != "factor" or machine.cpu_table is None:
         return Plan("cpu", "cpu", "; ".join(reasons) or "there is no Metal GPU")
     plan = cpu_plan(problem, machine.cpu_table) or Plan(
@@ -146,4 +132,4 @@ def _named(problem: Problem, machine: Machine, backend: str) -> Plan:
         shape = f"{problem.rows} x {problem.columns} {problem.dtype}"
         barred = f"; and table {table.name} bars {', '.join(table.barred)}" * bool(table.barred)
         raise refusal(f"it takes {_gpu_plans.reach(backend)}, not {shape}{barred}")
-    return dataclasses.replace(plan, rule="named by the caller").insisting()
+    return dataclasses.replace(plan, rule="named by the caller").adding(named=1)

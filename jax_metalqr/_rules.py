@@ -35,6 +35,7 @@ def features(problem: Problem, cores: int) -> dict[str, float]:
         "q_columns": problem.q_columns,
         "width": width,
         "batch_width": batch * width,
+        "call_gigaflops": batch * problem.flops / 1e9,
         "flops_per_byte": problem.flops / (problem.elements * size),
     }
 

@@ -36,6 +36,7 @@ class Costs(_Record, frozen=True):
     handed: Weight  # a word of a vector, by a shuffle
     step: Weight  # finding a reflector in on_chip.metal
     small_step: Weight  # and in small.metal
+    reflector: Weight  # a word of one that small.metal writes out
     masked: Weight  # a row slot that a step masks
     entry: Weight  # a word of the tile, read and written directly
     staged: Weight  # and through scratch
@@ -44,6 +45,7 @@ class Costs(_Record, frozen=True):
     wait_per_barrier: Weight  # and of each of its barriers
     byte: Weight  # of device memory
     line: Weight  # a direct access to a line of it
+    partial: Weight  # and what a write adds to that, if it fills no sector
     alone: Weight  # how much longer a SIMD-group takes to issue with none beside it
 
 

@@ -125,9 +125,13 @@ INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool w
     if constexpr (S::kIsRaw) {
       const T normalizer = normalizer_of(h);
       const Pointer pivot = row + (j - tile.column_thread) * kColumnStride;
-      for (int i = 1 + tile.column_thread; writes && j + i < S::kRows; i += kLanes) {
-        const T entry = reinterpret_cast<const SHARED T*>(stash + S::kHeader)[i];
-        pivot[i] = entry * normalizer;
+      const SHARED T* tail = reinterpret_cast<const SHARED T*>(stash + S::kHeader);
+      UNROLL for (int first = 1; first < kHeight; first += kLanes) {
+        const int i = first + tile.column_thread;
+        if (writes & (j + i < S::kRows)) {
+          const T entry = tail[i];
+          pivot[i] = entry * normalizer;
+        }
       }
       if (tau && column == j) tau[j] = tau_of(h);
     }

@@ -11,12 +11,13 @@ import pytest
 import targets
 
 import jax_metalqr as mq
-from jax_metalqr import _devices, _measure, _routing, _rules, _tables, _tune
+from jax_metalqr import _devices, _routing, _rules, _tables, _tune
 from jax_metalqr.__main__ import main
-from jax_metalqr._tuning import fit_costs, fit_rules, shapes, sweep
+from jax_metalqr._tuning import fit_costs, fit_rules, shapes
 from jax_metalqr._tuning.evidence import Evidence
 from jax_metalqr._tuning.subject import Subject
 from jax_metalqr._tuning.timings import Timing, Timings, key_of
+from jax_metalqr._tuning.trial import Trial
 
 PROBLEMS = list(itertools.islice(shapes.series(shapes.CUDA, 1), 300))
 NOISE = 0.03
@@ -71,10 +72,12 @@ def planted(path, subject, problems, milliseconds):
     """Timings of every trial, as `milliseconds(problem, plan)` gives them."""
     timings = Timings(path / "raw.csv", "device", "kernels")
     for x in problems:
-        sizes = ("device", "kernels", False, x.dtype.name, x.mode, x.batch, x.rows, x.columns)
         for name, plan in subject.trials(x, subject.table).items():
-            times = (milliseconds(x, plan), 1.01 * milliseconds(x, plan))
-            timings.add([Timing(*sizes, plan.method, name, *times, "right", key_of(plan))])
+            ms = milliseconds(x, plan)
+            times = {"first_ms": ms, "second_ms": 1.01 * ms, "dispatch_ms": 0}
+            timings.add(
+                [timings.make(x, plan, held_out=False, trial=name, verdict="right", **times)]
+            )
     return timings
 
 
@@ -161,21 +164,20 @@ def test_an_interrupted_tune_keeps_its_timings_and_the_old_table(tune, tmp_path,
     kept = (tmp_path / "raw.csv").read_text()
     assert kept.count("right") > 4
 
-    monkeypatch.setattr(sweep._Trial, "time", lambda *_: pytest.fail("timed again"))
+    monkeypatch.setattr(Trial, "time", lambda *_: pytest.fail("timed again"))
     assert tune() == 130
     assert (tmp_path / "raw.csv").read_text() == kept
 
 
 def test_a_method_that_is_wrong_is_barred(tune, monkeypatch):
-    prepare = sweep._Trial.prepare
+    prepare = Trial.prepare
 
     def spoil(trial):
         prepare(trial)
         if trial.plan.method == "strips":
             trial.results = [1.01 * x for x in trial.results]
 
-    monkeypatch.setattr(sweep._Trial, "prepare", spoil)
-    monkeypatch.setattr(_measure, "seconds_per_call", lambda *_: 1e-3)
+    monkeypatch.setattr(Trial, "prepare", spoil)
     assert tune() == 1
     assert table_in_use().barred == ("strips",)
     assert mq.explain((500, 500), "float32", device="cpu").method != "strips"

@@ -1,5 +1,6 @@
 #include "ffi/gpu/backends.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "ffi/backends/encoders.h"
@@ -25,7 +26,15 @@ const std::vector<Backend>& gpu_backends() {
 
 Program encode(const Backend& backend, const Problem& problem, const Plan& plan,
                const Limits& limits) {
-  if (auto program = backend.encode(problem, plan, limits)) return *program;
+  if (auto program = backend.encode(problem, plan, limits)) {
+    // `tune` has a short call done many times over, so that it outlasts the dispatch.
+    constexpr int kMostRepeats = 64;
+    const std::vector<Dispatch> once = program->dispatches;
+    for (int i = 1; i < std::min(plan.get("repeats"), kMostRepeats); ++i) {
+      program->dispatches.insert(program->dispatches.end(), once.begin(), once.end());
+    }
+    return *program;
+  }
   // Small tiles that any device takes, and steps that take any shape.
   static const Plan safe(
       "version=" + std::to_string(kPlanVersion) +

@@ -9,7 +9,7 @@ from jax_metalqr._plan import Gpu, Problem
 from jax_metalqr._tables import Costs, GpuTable
 from jax_metalqr._tuning.evidence import refinement
 from jax_metalqr._tuning.subject import Subject
-from jax_metalqr._tuning.timings import Timings
+from jax_metalqr._tuning.timings import Timings, key_of
 
 # Weights of residuals, beside 1 for the ratios between a problem's designs, which alone decide.
 _OF_WHOLE_TIME, _OF_CHANGE = 0.25, 0.1
@@ -23,10 +23,11 @@ def fit(subject: Subject, table: GpuTable, timings: Timings, problems: list[Prob
     for problem in problems:
         plans = subject.designs(problem, table).items()
         # A design that calls share is modelled for its own size, not for the one that was timed.
-        times = {
-            x: timings.milliseconds(problem, plan) for x, plan in plans if x.problem == problem
+        found = {
+            x: timings.of(problem).get(key_of(plan)) for x, plan in plans if x.problem == problem
         }
-        if len(times := {x: ms for x, ms in times.items() if np.isfinite(ms)}) > 1:
+        times = {design: x.own_ms for design, x in found.items() if x and x.verdict == "right"}
+        if len(times) > 1:
             timed[problem] = times
     if len(timed) < len(Costs.__struct_fields__):
         return table.costs

@@ -21,7 +21,7 @@ _LADDER = np.sort(np.outer(2.0 ** np.arange(-8, 31), [1, 1.5]).ravel())
 def thresholds(values: np.ndarray) -> np.ndarray:
     """The steps of the ladder that split the values."""
     steps = _LADDER[(values.min() <= _LADDER) & (values.max() > _LADDER)]
-    return steps[steps % 1 == 0] if (values % 1 == 0).all() else steps
+    return steps[(steps % 1 == 0) | (steps == 0.5)] if (values % 1 == 0).all() else steps
 
 
 def conditions_on(evidence: Evidence, *features: str) -> list[Condition]:

@@ -93,8 +93,7 @@ def _plot_thresholds(curves: list[Record], path: pathlib.Path) -> None:
         axes.axvspan(*curve["flat band"], color="green", alpha=0.12, label="flat band")
         axes.axvline(curve["threshold"], color="black", linestyle=":", label="the table's")
         axes.set_title(textwrap.fill(f"{curve['decision']}: {curve['rule']}", 55), fontsize=10)
-        axes.set(xlabel=curve["feature"], ylabel="regret")
-        axes.set_xscale("symlog", linthresh=min(filter(None, curve["steps"]), default=1))
+        axes.set(xlabel=curve["feature"], ylabel="regret", xscale="log")
         axes.set_ylim(0.999, min(axes.get_ylim()[1], 1.25))
     _finish(figure, path)
 

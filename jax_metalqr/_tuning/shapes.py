@@ -13,7 +13,7 @@ from jax_metalqr._plan import Problem
 REGIONS = {"square": (1, 1), "near-square": (1 / 2, 2), "tall": (2, 4096), "wide": (1 / 128, 1 / 2)}
 
 _MODES = {"reduced": 0.55, "r": 0.25, "raw": 0.1, "complete": 0.1}
-_LONGEST_CHECKED = 3000  # the side of the square that checking a result forms
+_SHORT_SIDE, _LONGEST_SIDE = 64, 4096  # of min(m, n)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +23,12 @@ class Scope:
     dtypes: Mapping[str, float]  # with their shares
     call_bytes: float
     call_flops: float
+    least_bytes: float = 0  # of a call with a short side. A smaller one ends before its dispatch
 
 
 _ALL_DTYPES = {"float32": 0.5, "float64": 0.2, "complex64": 0.2, "complex128": 0.1}
-CPU = Scope(_ALL_DTYPES, 2**25, 2e9)
-CUDA = Scope(_ALL_DTYPES, 2**28, 6e10)
+CPU = Scope(_ALL_DTYPES, 2**23, 2e9)
+CUDA = Scope(_ALL_DTYPES, 2**29, 5e10, 2**25)
 METAL = Scope({"float32": 0.7, "complex64": 0.3}, 2**27, 1e10)
 
 
@@ -45,7 +46,7 @@ def series(scope: Scope, *seed: int) -> Iterator[Problem]:
 
 
 def _draw(scope: Scope, region: str, rng: np.random.Generator) -> Problem | None:
-    """None if one matrix is too large already."""
+    """None if the call is out of scope."""
 
     def between(low: float, high: float) -> float:
         return math.exp(rng.uniform(math.log(low), math.log(high)))
@@ -53,12 +54,13 @@ def _draw(scope: Scope, region: str, rng: np.random.Generator) -> Problem | None
     def one_of(shares: Mapping[str, float]) -> str:
         return str(rng.choice(list(shares), p=list(shares.values())))
 
-    side, aspect = int(between(3, _LONGEST_CHECKED)), between(*REGIONS[region])
+    side, aspect = int(between(3, _LONGEST_SIDE)), between(*REGIONS[region])
     rows, columns = int(side * max(aspect, 1)), int(side / min(aspect, 1))
     one = Problem("factor", np.dtype(one_of(scope.dtypes)), 1, rows, columns, one_of(_MODES))
     most = min(scope.call_bytes / (one.elements * one.dtype.itemsize), scope.call_flops / one.flops)
-    checked = {"complete": rows, "r": columns}.get(one.mode, side)
-    if most < 1 or checked > _LONGEST_CHECKED:
+    if most < 1 or one.q_columns > _LONGEST_SIDE:
         return None
     batch = rng.choice([1, between(1, most), between(max(most / 8, 1), most)], p=[0.2, 0.4, 0.4])
+    if side < _SHORT_SIDE and batch * one.elements * one.dtype.itemsize < scope.least_bytes:
+        return None
     return dataclasses.replace(one, batch=int(batch))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from collections.abc import Hashable
 
 import jax
 
@@ -48,15 +49,19 @@ class Subject:
         return table
 
     @property
+    def on_cuda(self) -> bool:
+        return self.machine.platform == "cuda"
+
+    @property
     def scope(self) -> shapes.Scope:
-        if self.machine.platform == "cuda":
+        if self.on_cuda:
             return shapes.CUDA
         return shapes.METAL if self.machine.gpu else shapes.CPU
 
     @property
     def decisions(self) -> list[str]:
         """Only a Mac has a choice of device."""
-        return [x for x in self.table.CHOICES if x != "device" or self.machine.platform == "cpu"]
+        return [x for x in self.table.CHOICES if x != "device" or not self.on_cuda]
 
     def cores(self, table: Table) -> int:
         gpu = self.machine.gpu
@@ -68,6 +73,14 @@ class Subject:
             return _routing.route(problem, dataclasses.replace(self.machine, cpu_table=table))
         assert isinstance(table, GpuTable)
         return _routing.route(problem, dataclasses.replace(self.machine, gpu_table=table))
+
+    def program(self, problem: Problem, plan: Plan) -> Hashable:
+        """Equal for plans that differ only in what no step reads."""
+        gpu = self.machine.gpu
+        if not (gpu and plan.backend in _gpu_plans.BACKENDS):
+            return plan.backend, plan.attribute
+        steps = _gpu_plans.program(plan, problem, gpu).dispatches
+        return tuple((x.kernel.function, x.kernel.registers, x.params(1)) for x in steps)
 
     def options(self, problem: Problem, table: Table, decision: str) -> dict[str, Plan]:
         """The plan of each choice that can serve, with the other decisions left to the table."""

@@ -4,7 +4,7 @@ import csv
 import math
 import pathlib
 from collections import defaultdict
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -19,7 +19,7 @@ NOISE_BANDS = (0.03, 0.1, 0.3, 1, 3, 10)
 
 
 def key_of(plan: Plan) -> str:
-    """Equal for plans that run the same."""
+    """What a timing of the plan is kept under."""
     return f"{plan.backend} {plan.attribute}"
 
 
@@ -38,6 +38,7 @@ class Timing(msgspec.Struct, frozen=True):
     trial: str
     first_ms: Time
     second_ms: Time
+    dispatch_ms: Annotated[float, msgspec.Meta(ge=0)]  # JAX's, where those two leave it out
     verdict: Literal["right", "wrong", "failed"]
     plan: str
 
@@ -48,9 +49,14 @@ class Timing(msgspec.Struct, frozen=True):
         )
 
     @property
-    def milliseconds(self) -> float:
+    def own_ms(self) -> float:
         """Disturbances only add time. A wrong result is never the fastest."""
         return min(self.first_ms, self.second_ms) if self.verdict == "right" else math.inf
+
+    @property
+    def milliseconds(self) -> float:
+        """Of a call in a loop, which a GPU runs while the next is dispatched."""
+        return max(self.own_ms, self.dispatch_ms)
 
     @property
     def spread(self) -> float:
@@ -74,6 +80,13 @@ class Timings:
                         "Mend or delete it, or give another --output."
                     ) from None
 
+    def make(self, problem: Problem, plan: Plan, **measured: Any) -> Timing:
+        given: dict[str, Any] = {
+            x: getattr(problem, x) for x in ("mode", "batch", "rows", "columns")
+        }
+        given |= {"dtype": problem.dtype.name, "method": plan.method, "plan": key_of(plan)}
+        return Timing(self.device, self.kernels, **given, **measured)
+
     def add(self, timings: list[Timing]) -> None:
         with self.path.open("a", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
@@ -95,7 +108,7 @@ class Timings:
         return [timing for plans in self._by_problem.values() for timing in plans.values()]
 
     def best(self, problem: Problem) -> Timing:
-        return min(self.of(problem).values(), key=lambda timing: timing.milliseconds)
+        return min(self.of(problem).values(), key=lambda timing: timing.own_ms)
 
     def milliseconds(self, problem: Problem, plan: Plan) -> float:
         """Infinite if the plan was not timed, or is of no use."""
