@@ -90,10 +90,15 @@ def pull_back(*operands):
         ((5, 150, 150), "float64", True),
         ((5, 200, 135), "complex64", True),
         ((5, 135, 200), "complex128", False),
-        ((5, 6200, 9), "float32", True),
+        ((5, 13000, 9), "float32", True),
+        ((5, 20_001, 8), "float32", True),
+        ((5, 2100, 3), "complex64", False),
+        ((5, 17_000, 4), "float64", True),
+        ((5, 4, 17_000), "complex64", True),
+        ((5, 3, 1500), "float32", False),
     ],
 )
-def test_a_pullback_in_several_blocks_and_sections(shape, dtype, with_q):
+def test_a_pullback_in_blocks_in_sections_and_of_thin_matrices(shape, dtype, with_q):
     test_pullback.check(pull_back, shape, dtype, with_q)
 
 

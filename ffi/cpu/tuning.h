@@ -24,9 +24,8 @@ inline constexpr int64_t kPrefetchBytes = 512 << 10;
 inline constexpr size_t kFarStripBytes = 96 << 10;
 
 // One matrix in each lane.
-inline constexpr int kLanesPerMatrix = 4;          // the sparsest use of the lanes that pays
-inline constexpr int64_t kLaneEntries = 1300;      // the largest matrix
-inline constexpr int64_t kThinLaneEntries = 4096;  // the largest that is too thin for strips
+inline constexpr int kLanesPerMatrix = 4;      // the sparsest use of the lanes that pays
+inline constexpr int64_t kLaneEntries = 4096;  // the largest matrix
 
 // The rows from which vectors that run down a column pay.
 inline constexpr int64_t kLongColumn = 96;

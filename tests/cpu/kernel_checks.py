@@ -113,8 +113,13 @@ def test_triangular_solve(kernels, conjugate):
     ("shape", "dtype", "with_q"),
     [
         ((19, 7, 5), "complex64", True),
-        ((5, 45, 35), "float64", False),
-        ((5, 33, 41), "float32", True),
+        ((5, 75, 65), "float64", False),
+        ((5, 53, 81), "float32", True),
+        ((5, 1500, 3), "float32", True),
+        ((5, 3, 1500), "complex64", True),
+        ((3, 4200, 1), "complex128", True),
+        ((3, 2, 2100), "float32", False),
+        ((3, 2100, 2), "float32", True),
     ],
 )
 def test_pull_back(kernels, shape, dtype, with_q):
@@ -133,7 +138,7 @@ def test_threads_change_no_bit(kernels, count, m, n):
             assert_array_equal(ours.view(np.uint32), expected.view(np.uint32))
 
 
-@pytest.mark.parametrize(("m", "n"), [(140, 140), (4200, 19), (70, 300)])
+@pytest.mark.parametrize(("m", "n"), [(140, 140), (4200, 19), (70, 300), (70_000, 2)])
 def test_threads_that_share_a_pullback_or_a_solve_change_no_bit(kernels, m, n):
     a = cases.matrices(Case(m, n), ["nearly collinear"])
     q, r = np.linalg.qr(a)

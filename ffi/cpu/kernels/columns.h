@@ -4,6 +4,7 @@
 // that run down a column.
 #pragma once
 
+#include "ffi/cpu/kernels/narrow.h"
 #include "ffi/cpu/kernels/unblocked.h"
 
 namespace metalqr::cpu::VARIANT {
@@ -76,16 +77,6 @@ struct ColumnLoops {
     }
     UNROLL for (int k = 0; k < kColumns; ++k) sums[k] = sum_of_lanes(totals[k]);
   }
-
- private:
-  static INLINE T sum_of_lanes(const V& x) {
-    const auto add = [](const X& a, const X& b) { return a + b; };
-    if constexpr (kIsComplex<T>) {
-      return {x.re.reduce(add), x.im.reduce(add)};
-    } else {
-      return x.reduce(add);
-    }
-  }
 };
 
 // A thread's column-major copy of a matrix, with three more entries for each column.
@@ -140,39 +131,17 @@ struct ColumnCopy : Unblocked<T, ColumnLoops<T>> {
     }
   }
 
-  // Transposes in registers if two dense rows fit one, and returns the number of rows copied.
-  template <int kColumns = kVectorBytes / sizeof(T) / 2>
+  // Returns the number of rows copied. An element of up to 8 bytes moves as one real.
   static INLINE int64_t copy_narrow(const Matrix<T>& from, const Matrix<T>& to) {
-    if constexpr (kColumns < 2 || sizeof(T) > sizeof(double)) {
-      return 0;
-    } else {
-      if (to.columns != kColumns) return copy_narrow<kColumns - 1>(from, to);
-      constexpr auto kEach = std::make_index_sequence<kColumns>();
-      if (!from.by_columns && from.stride == kColumns) return transpose<true>(from, to, kEach);
-      return !to.by_columns && to.stride == kColumns ? transpose<false>(from, to, kEach) : 0;
-    }
-  }
-
-  template <bool kToColumns, size_t... kColumn>
-  static NOINLINE int64_t transpose(const Matrix<T> from, const Matrix<T> to,
-                                    std::index_sequence<kColumn...>) {
-    using X = Simd<std::conditional_t<sizeof(T) == sizeof(float), float, double>>;  // a T in a lane
-    constexpr int kColumns = sizeof...(kColumn), kRows = X::kLanes;
-    int64_t i = 0;
-    for (; i + kRows <= to.rows; i += kRows) {
-      const T* const source = from.data + i * (kToColumns ? kColumns : 1);
-      T* const target = to.data + i * (kToColumns ? 1 : kColumns);
-      typename X::Reals x[kColumns];
-      (__builtin_memcpy(x + kColumn, source + kColumn * (kToColumns ? kRows : from.stride),
-                        kVectorBytes),
-       ...);
-      const typename X::Reals y[] = {
-          X::template transposed<kToColumns ? kRows : kColumns, kColumn>(x)...};
-      (__builtin_memcpy(static_cast<void*>(target + kColumn * (kToColumns ? to.stride : kRows)),
-                        y + kColumn, kVectorBytes),
-       ...);
-    }
-    return i;
+    using Lane = std::conditional_t<sizeof(T) == sizeof(float), float, double>;
+    const Matrix<T>& rows = from.by_columns ? to : from;
+    const Matrix<T>& columns = from.by_columns ? from : to;
+    if (sizeof(T) > sizeof(Lane) || rows.stride != rows.columns) return 0;
+    return (from.by_columns ? transpose_narrow<false, Lane>
+                            : transpose_narrow<true, Lane>)(reinterpret_cast<Lane*>(rows.data),
+                                                            rows.rows, rows.columns,
+                                                            reinterpret_cast<Lane*>(columns.data),
+                                                            columns.stride);
   }
 };
 

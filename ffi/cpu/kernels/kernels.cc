@@ -15,12 +15,11 @@
 namespace metalqr::cpu::VARIANT {
 namespace {
 
-// Whether a batch fills enough lanes, with matrices of `entries` that stay in cache together. The
-// limit is higher if one of the matrices' sides is too `thin` for strips.
+// Whether a batch fills enough lanes, with matrices of `entries` that stay in cache together.
 template <typename T>
-bool suits_lanes(const Batch& batch, int64_t entries, bool thin) {
+bool suits_lanes(const Batch& batch, int64_t entries) {
   return batch.count > 1 && batch.count * tuning::kLanesPerMatrix >= kLanes<T> &&
-         entries <= (thin ? tuning::kThinLaneEntries : tuning::kLaneEntries);
+         entries <= tuning::kLaneEntries;
 }
 
 // For a call with no plan, and for the root of a tree.
@@ -28,7 +27,7 @@ template <typename T>
 FactorKernel own_choice(const Shape& s, const Batch& batch) {
   using K = FactorKernel;
   const int64_t columns = max(s.n, s.q_columns);
-  if (suits_lanes<T>(batch, s.m * columns, 2 * s.k <= kWidth<T>)) return K::kLanes;
+  if (suits_lanes<T>(batch, s.m * columns)) return K::kLanes;
   if (2 * columns <= kWidth<T> && s.m >= tuning::kLongColumn) {
     return Tsqr<T, ColumnLeaves<T>>::suits(s) ? K::kColumnTree : K::kColumns;
   }
@@ -54,11 +53,9 @@ void factor(const Shape& s, const Batch& batch, const Threads& threads, FactorKe
 
 template <typename T>
 void apply(const Problem& p, const Batch& batch, const Threads& threads) {
-  const bool thin = 2 * p.columns <= kWidth<T>;
-  if (suits_lanes<T>(batch, p.rows * (p.columns + p.reflectors),
-                     thin && p.rows < tuning::kLongColumn)) {
+  if (suits_lanes<T>(batch, p.rows * (p.columns + p.reflectors))) {
     Lanes<T>::apply(p, batch, threads);
-  } else if (thin) {
+  } else if (2 * p.columns <= kWidth<T>) {
     Columns<T>::apply(p, batch, threads);
   } else {
     Blocked<T>::apply(p, batch, threads);
@@ -69,12 +66,11 @@ template <typename T>
 void run_typed(const Problem& p, const Batch& batch, const Threads& threads, FactorKernel kernel) {
   if (p.operation == Operation::kApply) return apply<T>(p, batch, threads);
   if (p.operation == Operation::kSolve) {
-    const bool lanes = suits_lanes<T>(batch, (p.rows + p.columns) * p.columns, false);
+    const bool lanes = suits_lanes<T>(batch, (p.rows + p.columns) * p.columns);
     return (lanes ? solve<T, true> : solve<T, false>)(p, batch, threads);
   }
   if (p.operation == Operation::kPullback) {
-    const bool lanes =
-        suits_lanes<T>(batch, p.rows * p.columns, 2 * min(p.rows, p.columns) <= kLanes<T>);
+    const bool lanes = suits_lanes<T>(batch, 2 * p.rows * p.columns);
     return (lanes ? Pullback<T, true>::run : Pullback<T, false>::run)(p, batch, threads);
   }
   factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads, kernel);

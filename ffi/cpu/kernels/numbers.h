@@ -143,6 +143,15 @@ INLINE V ending_in(int lane, const V& x, const V& value) {
   return first_lanes_from(lane, x, first_lanes_from(lane + 1, value, V(0)));
 }
 
+template <typename V>
+INLINE auto sum_of_lanes(const V& x) {
+  if constexpr (kIsComplex<V>) {
+    return decltype(x[0])(sum_of_lanes(x.re), sum_of_lanes(x.im));
+  } else {
+    return x.reduce([](const V& a, const V& b) { return a + b; });
+  }
+}
+
 // Each lane's largest magnitude.
 template <typename V>
 INLINE Real<V> largest_in_lanes(const V* x, int64_t size) {

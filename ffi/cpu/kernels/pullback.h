@@ -8,6 +8,9 @@
 //
 // The long operands are read twice, a band at a time. Each stage is cut into tasks by the shape
 // alone, so the arithmetic is the same whether or not threads share a matrix.
+//
+// Where k is too small to fill vectors, the matrix is thin, and they run along its long side. The
+// columns past a thin matrix's square then go by themselves: they add to W, and get conj(Q) B.
 #pragma once
 
 #include <limits>
@@ -18,18 +21,46 @@
 namespace metalqr::cpu::VARIANT {
 
 template <typename T, bool kAcross>
-class Pullback {
+struct PullbackSizes {
+  bool has_y, thin;
+  int64_t m, k, n, extra;  // A is m x (n + extra), and the extra columns go by themselves
+  int64_t length, height;  // of the side that is summed over, m or `extra`, and of its bands
+  int64_t sections;        // of that side, which are summed apart; their sums are small beside it
+
+  explicit PullbackSizes(const Problem& p)
+      : has_y(p.mode == kReduced),
+        thin(!kAcross && 2 * min(p.rows, p.columns) <= kLanes<T> &&
+             max(p.rows, p.columns) >= tuning::kLongColumn),
+        m(p.rows),
+        k(min(m, p.columns)),
+        n(thin ? k : p.columns),
+        extra(p.columns - n),
+        length(max(m, extra)),
+        height(band_height<T, kAcross>(length, n)),
+        sections(max<int64_t>(1, min<int64_t>(64, length / (32 * max(height, k))))) {}
+
+  int64_t section_length() const { return round_up(ceil_div(length, sections), height); }
+};
+
+template <typename T, bool kAcross>
+class Pullback : PullbackSizes<T, kAcross> {
  public:
   static void run(const Problem& p, const Batch& batch, const Threads& threads) {
-    const int64_t m = p.rows, n = p.columns, k = min(m, n), height = band_height<kAcross>(m);
-    const int64_t common = 2 * Buffer::reals(k, n) + S::reals(k, k + 2 + sections(p) * (k + 1));
+    const Sizes s(p);
+    const int64_t columns =
+        s.k + 2 + s.sections * (s.k + 1) + (s.extra ? (s.sections + 1) * s.k : 0);
+    const int64_t common = 2 * Buffer::reals(s.k, s.n) + S::reals(s.k, columns);
+    const int64_t own = Buffer::reals(s.height, s.n) + 2 * Buffer::reals(s.height, s.k);
+    const double each = cost<T>(6.0 * s.m * s.k * p.columns, 6 * s.m * p.columns);
     for_each_job<T, kAcross>(
-        batch, threads, m, cost<T>(6.0 * m * k * n, 6 * m * n), common,
-        Buffer::reals(height, n) + 2 * Buffer::reals(height, k),
-        [&](const Job<T, kAcross>& job) { Pullback(p, batch, job).compute(); });
+        batch, threads, ceil_div(s.length, s.height), each, common, own,
+        [&](const Job<T, kAcross>& job) { Pullback(s, batch, job).compute(); });
   }
 
  private:
+  using Sizes = PullbackSizes<T, kAcross>;
+  using Sizes::extra, Sizes::has_y, Sizes::height, Sizes::k, Sizes::m, Sizes::n, Sizes::sections,
+      Sizes::thin;
   using R = Real<T>;
   using S = Sheet<T, kAcross>;
   using Buffer = Staged<T, kAcross>;
@@ -41,35 +72,25 @@ class Pullback {
   static constexpr R kInfinity = std::numeric_limits<R>::infinity();
   static constexpr R kEpsilon = std::numeric_limits<R>::epsilon();
 
-  Pullback(const Problem& p, const Batch& batch, const Job<T, kAcross>& given)
-      : p(p),
-        m(p.rows),
-        n(p.columns),
-        k(min(m, n)),
-        height(band_height<kAcross>(m)),
+  Pullback(const Sizes& sizes, const Batch& batch, const Job<T, kAcross>& given)
+      : Sizes(sizes),
         job(given),
-        a(batch.buffers[kInput0], job, height, n, job.threads.size()),
-        q(batch.buffers[kInput1], job, height, k, job.threads.size()),
-        r(batch.buffers[kInput2], job, k, n, 1),
-        q_cotangent(batch.buffers[kInput3], job, height, k, job.threads.size()),
-        r_cotangent(batch.buffers[kInput4], job, k, n, 1),
-        result(batch.buffers[kOutput0], job, height, n, 0),
+        a(batch.buffers[kInput0], n + extra, job, height, n, job.threads.size()),
+        q(batch.buffers[kInput1], k, job, height, k, job.threads.size()),
+        r(batch.buffers[kInput2], n + extra, job, k, n, 1),
+        q_cotangent(batch.buffers[kInput3], k, job, height, k, job.threads.size()),
+        r_cotangent(batch.buffers[kInput4], n + extra, job, k, n, 1),
+        result(batch.buffers[kOutput0], n + extra, job, height, n, 0),
         r_transposed(r.blank_transposed(k, n)),
         square(r_transposed.transposed().block(0, 0, k, k)),
         b(r_cotangent.blank(k)),
         w(sheet(k)),
         pivots(sheet(1)),
         doubts(sheet(1)),
-        sums(sheet(sections(p) * (k + 1))),
+        sums(sheet(sections * (k + 1))),
         g(sums.block(0, 0, k, k)) {}
 
   S sheet(int64_t columns) { return S::in(job.take(S::reals(k, columns)), k, columns); }
-
-  // The parts of a tall matrix that are summed apart. Their sums are small beside it.
-  static int64_t sections(const Problem& p) {
-    return kAcross ? 1
-                   : max<int64_t>(1, min<int64_t>(64, p.rows / (32 * max<int64_t>(64, p.columns))));
-  }
 
   void compute() {
     job.for_each_band(k, n, 0, [&](int64_t top, int64_t rows, int) {
@@ -78,17 +99,20 @@ class Pullback {
     sum_over_rows();
     if (judge_by_own_errors()) judge_by_inherited_errors();
     job.for_each_band(k, n, k, [&](int64_t top, int64_t rows, int) { form_w(top, rows); });
+    if constexpr (!kAcross) {
+      if (extra > 0) take_extra_columns();
+    }
     job.for_each_band(k, k, 0, [&](int64_t first, int64_t count, int) {
       m > k ? form_x<true>(first, count) : form_x<false>(first, count);
     });
     job.for_each_band(k, k, k, [&](int64_t top, int64_t rows, int) {
       const int64_t width = m > k ? k : top + rows;  // X alone is lower triangular
-      const S x = g.block(top, 0, rows, width), left = b.block(top, 0, rows, width);
+      const S x = g.block(top, 0, rows, width);
       divide(x);
-      left.assign([&](int64_t i, int64_t j) { return left.vector(i, j) + x.vector(i, j); });
+      add(b.block(top, 0, rows, width), x);
     });
     job.for_each_band(m, n, 3 * k, [&](int64_t top, int64_t rows, int worker) {
-      const bool divides_y = m > k && p.mode == kReduced;
+      const bool divides_y = m > k && has_y;
       const S band = (divides_y ? q_cotangent : a).blank(rows, worker);
       divides_y ? divide(q_cotangent.read(top, band)) : band.clear();
       const S q_band = q.read(top, q.blank(rows, worker));
@@ -107,9 +131,8 @@ class Pullback {
   // Sets G and the pivots' own errors. A task takes some columns of Y and A, in one section.
   void sum_over_rows() {
     constexpr int64_t kWidest = 128;
-    const int64_t blocks = kAcross ? 1 : ceil_div(k, kWidest), parts = sections(p);
-    const int64_t width = round_up(ceil_div(k, blocks), kLanes<T>);
-    const int64_t length = kAcross ? m : round_up(ceil_div(m, parts), height);
+    const int64_t blocks = kAcross ? 1 : ceil_div(k, kWidest), parts = extra ? 1 : sections;
+    const int64_t width = round_up(ceil_div(k, blocks), kLanes<T>), length = this->section_length();
     const auto work = [&](int64_t task, int worker) {
       const int64_t part = task / blocks, left = task % blocks * width,
                     count = min(width, k - left);
@@ -118,22 +141,70 @@ class Pullback {
       block.clear();
       errors.clear();
       for (int64_t top = part * length; top < min(m, (part + 1) * length); top += height) {
-        const int64_t rows = min(height, m - top);
+        int64_t rows = min(height, m - top);
+        if constexpr (!kAcross) {
+          if (thin) {  // leaves only the rows that R has
+            const int64_t held = top == 0 ? k : 0;
+            add_thin_band(block, errors, top + held, rows - held, worker);
+            if ((rows = held) == 0) continue;
+          }
+        }
         const S q_transposed = q.read_transposed(top, 0, q.blank_transposed(rows, k, worker));
         add_errors<true>(errors, q_transposed.band(left, count), top, left, worker);
-        if (p.mode != kReduced) continue;
+        if (!has_y) continue;
         const S y = q_cotangent.blank_transposed(rows, count, worker);
         Algebra::add_product_to(block, q_transposed,
                                 q_cotangent.read_transposed(top, left, y).transposed());
       }
     };
-    job.for_each(parts * blocks, 2.0 * length * k * width, length * (k + 2 * width), work);
+    job.for_each(parts * blocks, 2.0 * length * k * width, length * 3 * k, work);
     const S total = sums.block(0, 0, k, k + 1);
-    for (int64_t part = 1; part < parts; ++part) {
-      total.assign([&](int64_t i, int64_t j) {
-        return total.vector(i, j) + sums.vector(i, part * (k + 1) + j);
-      });
+    for (int64_t part = 1; part < parts; ++part)
+      add(total, sums.block(0, part * (k + 1), k, k + 1));
+  }
+
+  static void add(const S to, const S term) {
+    to.assign([&](int64_t i, int64_t j) { return to.vector(i, j) + term.vector(i, j); });
+  }
+
+  // The same sums, for a band below R.
+  NOINLINE void add_thin_band(const S block, const S errors, int64_t top, int64_t rows,
+                              int worker) {
+    const S q_band = q.read(top, q.blank(rows, worker)),
+            a_band = a.read(top, a.blank(rows, worker));
+    const X level = rounding_level(m) * kEpsilon;
+    for (int64_t j = 0; j < k; ++j) {
+      const auto term = [&](int64_t i) INLINED {
+        return V(level * magnitude(q_band.vector(i, j)) * magnitude(a_band.vector(i, j)));
+      };
+      errors.set_entry(j, 0, errors.entry(j, 0) + Algebra::sum_down(rows, term));
     }
+    if (has_y)
+      Algebra::add_inner_products(block, q_band,
+                                  q_cotangent.read(top, q_cotangent.blank(rows, worker)));
+  }
+
+  // Writes their part of the result, and adds their share to w. Works in the room of the bands.
+  NOINLINE void take_extra_columns() {
+    const S adjoint = q.read_transposed(0, 0, sheet(k));
+    if constexpr (kIsComplex<T>) adjoint.flip(1, -1);
+    const S shares = sheet(sections * k);
+    shares.clear();
+    const int64_t length = this->section_length();
+    job.for_each(sections, 4.0 * length * k * k, 3 * length * k, [&](int64_t part, int worker) {
+      for (int64_t j = part * length; j < min(extra, (part + 1) * length); j += height) {
+        const int64_t width = min(height, extra - j);
+        const S b_band = r_cotangent.read_transposed(0, k + j, q_cotangent.blank(width, worker));
+        const S r_band = r.read_transposed(0, k + j, q.blank(width, worker));
+        Algebra::add_inner_products(shares.block(0, part * k, k, k), b_band, r_band);
+        const S band = a.blank(width, worker);
+        band.clear();
+        Algebra::add_product_to(band, b_band, adjoint);
+        result.write_transposed(0, k + j, band);
+      }
+    });
+    shares.flip(-1, -1);
+    for (int64_t part = 0; part < sections; ++part) add(w, shares.block(0, part * k, k, k));
   }
 
   // The tests of _dead_pivots in jax_metalqr/_tangents.py follow. For the pivots j from `first`,
@@ -249,8 +320,6 @@ class Pullback {
     }
   }
 
-  const Problem& p;
-  const int64_t m, n, k, height;
   Job<T, kAcross> job;
   Buffer a, q, r, q_cotangent, r_cotangent, result;
   const S r_transposed, square;  // of -R, so that all products are added

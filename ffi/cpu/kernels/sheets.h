@@ -112,6 +112,29 @@ class SheetAlgebra {
     if (a.columns > 0) add_rows<kTileVectors>(c, a, b, 0);
   }
 
+  // The sum of the vectors term(i) over `rows` rows. Not for `kAcross`, nor is the next.
+  template <typename Term>
+  static INLINE T sum_down(int64_t rows, Term term) {
+    V even(0), odd(0);
+    int64_t i = 0;
+    for (; i + 2 * kLanes<T> <= rows; i += 2 * kLanes<T>) {
+      even = even + term(i);
+      odd = odd + term(i + kLanes<T>);
+    }
+    for (; i < rows; i += kLanes<T>) even = even + first_lanes_from(rows - i, term(i), V(0));
+    return sum_of_lanes(even + odd);
+  }
+
+  // C += A^T B, for a C too small to fill vectors.
+  static NOINLINE void add_inner_products(const S c, const S a, const S b) {
+    for (int64_t j = 0; j < c.columns; ++j) {
+      for (int64_t l = 0; l < c.rows; ++l) {
+        const auto term = [&](int64_t i) INLINED { return a.vector(i, l) * b.vector(i, j); };
+        c.set_entry(l, j, c.entry(l, j) + sum_down(a.rows, term));
+      }
+    }
+  }
+
   // Y = Y U^-1, where U has the real `pivots`, a column, and above them the negative of `upper`.
   static NOINLINE void solve(const S y, const S upper, const S pivots) {
     for (int64_t left = 0; left < y.columns; left += kTileColumns) {
