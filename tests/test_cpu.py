@@ -102,15 +102,22 @@ def test_a_pullback_in_blocks_in_sections_and_of_thin_matrices(shape, dtype, wit
     test_pullback.check(pull_back, shape, dtype, with_q)
 
 
+def assert_pulls_back(kernel, a, tolerance):
+    """Returns what the derivative rule gives."""
+    q, r = np.linalg.qr(a)
+    operands = a, q, r, normal(*q.shape, dtype=a.dtype.name), normal(*r.shape, dtype=a.dtype.name)
+    (expected,) = jax.jit(functools.partial(_derivatives._plain_pullback, backend=None))(*operands)
+    assert_allclose(
+        kernel(*operands), expected, 0, tolerance * abs(expected).max(), equal_nan=False
+    )
+    return expected
+
+
 def test_a_pivot_inherits_errors_from_an_earlier_band():
     a = normal(1, 400, 140, dtype="float64")
     a[..., 70] = a[..., 3] + a[..., 70] / 1e4
     a[..., 133] = (a[..., 70] - a[..., 3]) * 1e4 + a[..., 133] * 1e-12
-    q, r = np.linalg.qr(a)
-    operands = a, q, r, normal(*q.shape, dtype="float64"), normal(*r.shape, dtype="float64")
-    (expected,) = jax.jit(functools.partial(_derivatives._plain_pullback, backend=None))(*operands)
-    assert abs(expected).max() < 1e6  # a live pivot would make it 1e10
-    assert_allclose(pull_back(*operands), expected, atol=1e-9 * abs(expected).max())
+    assert abs(assert_pulls_back(pull_back, a, 1e-9)).max() < 1e6  # far more, were that pivot live
 
 
 @pytest.mark.parametrize("conjugate", [False, True])

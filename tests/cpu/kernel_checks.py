@@ -9,6 +9,7 @@ import accuracy
 import cases
 import numpy as np
 import pytest
+import test_cpu
 import test_pullback
 import test_solve
 from cases import Case
@@ -117,13 +118,18 @@ def test_triangular_solve(kernels, conjugate):
         ((5, 53, 81), "float32", True),
         ((5, 1500, 3), "float32", True),
         ((5, 3, 1500), "complex64", True),
-        ((3, 4200, 1), "complex128", True),
         ((3, 2, 2100), "float32", False),
-        ((3, 2100, 2), "float32", True),
     ],
 )
 def test_pull_back(kernels, shape, dtype, with_q):
     test_pullback.check(kernels.pull_back, shape, dtype, with_q)
+
+
+@pytest.mark.parametrize("dtype", cases.DTYPES)
+@pytest.mark.parametrize("shape", [(2101, 1), (2101, 2), (1, 2101)])
+def test_pull_back_of_the_thinnest(kernels, shape, dtype):
+    a = cases.matrices(Case(*shape, dtype), ["normal", "zero", "ones"])
+    test_cpu.assert_pulls_back(kernels.pull_back, a, 300 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize(
