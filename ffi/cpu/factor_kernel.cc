@@ -1,6 +1,7 @@
 #include "ffi/cpu/factor_kernel.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ffi/plan.h"
 
@@ -30,11 +31,13 @@ bool takes(FactorKernel kernel, const Problem& p) {
 
 // Reads the text in place, since building a Plan takes as long as a small factorization.
 FactorKernel planned_kernel(std::string_view plan, const Problem& problem) {
-  const auto digit = [plan](std::string_view key) {
-    const size_t found = plan.find(key);
-    if (found == plan.npos) return 0;
-    const std::string_view value = plan.substr(found + key.size(), 2);
-    return value.size() == 1 || (value.size() == 2 && value[1] == ' ') ? value[0] - '0' : 0;
+  constexpr size_t kKey = 8;  // characters, which are compared as one word
+  const auto digit = [plan](const char (&key)[kKey + 1]) {
+    for (size_t at = kKey; at < plan.size(); ++at) {
+      if (std::memcmp(&plan[at - kKey], key, kKey) != 0) continue;
+      return at + 1 == plan.size() || plan[at + 1] == ' ' ? plan[at] - '0' : 0;
+    }
+    return 0;
   };
   static_assert(kPlanVersion <= 9);
   const auto kernel = static_cast<FactorKernel>(digit(" kernel="));

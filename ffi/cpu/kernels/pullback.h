@@ -23,7 +23,7 @@ namespace metalqr::cpu::VARIANT {
 template <typename T, bool kAcross>
 struct PullbackSizes {
   bool has_y, thin;
-  int64_t m, k, n, extra;  // A is m x (n + extra), and the extra columns go by themselves
+  int64_t m, k, n, extra;  // A is m x (n + extra)
   int64_t length, height;  // of the side that is summed over, m or `extra`, and of its bands
   int64_t sections;        // of that side, which are summed apart; their sums are small beside it
 
@@ -50,7 +50,7 @@ class Pullback : PullbackSizes<T, kAcross> {
     const int64_t columns =
         s.k + 2 + s.sections * (s.k + 1) + (s.extra ? (s.sections + 1) * s.k : 0);
     const int64_t common = 2 * Buffer::reals(s.k, s.n) + S::reals(s.k, columns);
-    const int64_t own = Buffer::reals(s.height, s.n) + 2 * Buffer::reals(s.height, s.k);
+    const int64_t own = Buffer::reals(s.height, s.n) + 3 * Buffer::reals(s.height, s.k);
     const double each = cost<T>(6.0 * s.m * s.k * p.columns, 6 * s.m * p.columns);
     for_each_job<T, kAcross>(
         batch, threads, ceil_div(s.length, s.height), each, common, own,
@@ -74,6 +74,7 @@ class Pullback : PullbackSizes<T, kAcross> {
 
   Pullback(const Sizes& sizes, const Batch& batch, const Job<T, kAcross>& given)
       : Sizes(sizes),
+        level(rounding_level(m) * kEpsilon),
         job(given),
         a(batch.buffers[kInput0], n + extra, job, height, n, job.threads.size()),
         q(batch.buffers[kInput1], k, job, height, k, job.threads.size()),
@@ -81,6 +82,7 @@ class Pullback : PullbackSizes<T, kAcross> {
         q_cotangent(batch.buffers[kInput3], k, job, height, k, job.threads.size()),
         r_cotangent(batch.buffers[kInput4], n + extra, job, k, n, 1),
         result(batch.buffers[kOutput0], n + extra, job, height, n, 0),
+        q_sizes({}, k, job, height, k, job.threads.size()),
         r_transposed(r.blank_transposed(k, n)),
         square(r_transposed.transposed().block(0, 0, k, k)),
         b(r_cotangent.blank(k)),
@@ -150,7 +152,7 @@ class Pullback : PullbackSizes<T, kAcross> {
           }
         }
         const S q_transposed = q.read_transposed(top, 0, q.blank_transposed(rows, k, worker));
-        add_errors<true>(errors, q_transposed.band(left, count), top, left, worker);
+        add_own_errors(errors, q_transposed.band(left, count), top, left, worker);
         if (!has_y) continue;
         const S y = q_cotangent.blank_transposed(rows, count, worker);
         Algebra::add_product_to(block, q_transposed,
@@ -159,8 +161,9 @@ class Pullback : PullbackSizes<T, kAcross> {
     };
     job.for_each(parts * blocks, 2.0 * length * k * width, length * 3 * k, work);
     const S total = sums.block(0, 0, k, k + 1);
-    for (int64_t part = 1; part < parts; ++part)
+    for (int64_t part = 1; part < parts; ++part) {
       add(total, sums.block(0, part * (k + 1), k, k + 1));
+    }
   }
 
   static void add(const S to, const S term) {
@@ -172,16 +175,15 @@ class Pullback : PullbackSizes<T, kAcross> {
                               int worker) {
     const S q_band = q.read(top, q.blank(rows, worker)),
             a_band = a.read(top, a.blank(rows, worker));
-    const X level = rounding_level(m) * kEpsilon;
     for (int64_t j = 0; j < k; ++j) {
       const auto term = [&](int64_t i) INLINED {
         return V(level * magnitude(q_band.vector(i, j)) * magnitude(a_band.vector(i, j)));
       };
       errors.set_entry(j, 0, errors.entry(j, 0) + Algebra::sum_down(rows, term));
     }
-    if (has_y)
-      Algebra::add_inner_products(block, q_band,
-                                  q_cotangent.read(top, q_cotangent.blank(rows, worker)));
+    if (!has_y) return;
+    const S y = q_cotangent.read(top, q_cotangent.blank(rows, worker));
+    Algebra::add_inner_products(block, q_band, y);
   }
 
   // Writes their part of the result, and adds their share to w. Works in the room of the bands.
@@ -208,33 +210,41 @@ class Pullback : PullbackSizes<T, kAcross> {
   }
 
   // The tests of _dead_pivots in jax_metalqr/_tangents.py follow. For the pivots j from `first`,
-  // this adds a band's share to their e_jj if `kOwn`, and otherwise to the e_jl of those in doubt.
-  template <bool kOwn>
-  NOINLINE void add_errors(const S errors, const S q_transposed, int64_t top, int64_t first,
-                           int worker) {
-    const int64_t rows = q_transposed.columns, left = kOwn ? first : 0;
-    const int64_t width = kOwn ? errors.rows : errors.columns, held = min(top, k);
-    const X level = rounding_level(m) * kEpsilon;
-    for (const S values : {a.read_transposed(top, left, a.blank_transposed(rows, width, worker)),
-                           r_transposed.block(left, held, width, min(rows, k - held))}) {
-      errors.assign([&](int64_t j, int64_t l) {
-        X sum = real(errors.vector(j, l));
-        if (!kOwn && !is_any_positive(doubts.vector(first + j, 0))) return V(sum);
+  // this adds a band's share to e_jj.
+  NOINLINE void add_own_errors(const S errors, const S q_transposed, int64_t top, int64_t first,
+                               int worker) {
+    const int64_t rows = q_transposed.columns, count = errors.rows, held = min(top, k);
+    for (const S values : {a.read_transposed(top, first, a.blank_transposed(rows, count, worker)),
+                           r_transposed.block(first, held, count, min(rows, k - held))}) {
+      errors.assign([&](int64_t j, int64_t) {
+        X sum = real(errors.vector(j, 0));
         for (int64_t i = 0; i < values.columns; ++i) {
-          const V value = kOwn ? values.vector(j, i) : values.factor(l, i);
-          sum = sum + level * magnitude(q_transposed.vector(j, i)) * magnitude(value);
+          sum = sum + level * magnitude(q_transposed.vector(j, i)) * magnitude(values.vector(j, i));
         }
         return V(sum);
       });
     }
   }
 
-  static INLINE bool is_any_positive(const V& x) { return any_less(X(0).part[0], real(x).part[0]); }
+  // The same for e_jl. With `kAcross` it overwrites A, which nothing reads later.
+  NOINLINE void add_all_errors(const S errors, int64_t top, int64_t first, int worker) {
+    const int64_t rows = min(height, m - top);
+    const S q_transposed =
+        q.read_transposed(top, first, q.blank_transposed(rows, errors.rows, worker));
+    const S weights = q_sizes.blank_transposed(rows, errors.rows, worker);
+    weights.assign([&](int64_t j, int64_t i) { return V(magnitude(q_transposed.vector(j, i))); });
+    const S sizes = a.read_transposed(top, 0, a.blank_transposed(rows, errors.columns, worker));
+    sizes.assign([&](int64_t l, int64_t i) {
+      const X held = top + i < k ? magnitude(r_transposed.vector(l, top + i)) : X(0);
+      return V(level * magnitude(sizes.vector(l, i)) + level * held);
+    });
+    Algebra::add_product_to(errors, weights, sizes.transposed());
+  }
 
   bool has_doubts(int64_t first, int64_t count) const {
     bool any = false;
     for (int64_t j = first; j < first + count; j += S::kRowsPerVector) {
-      any |= is_any_positive(doubts.vector(j, 0));
+      any |= any_less(X(0), real(doubts.vector(j, 0)));
     }
     return any;
   }
@@ -263,17 +273,13 @@ class Pullback : PullbackSizes<T, kAcross> {
       divide(inverse);
 
       errors.clear();
-      for (int64_t top = 0; top < m; top += height) {
-        const S room = q.blank_transposed(min(height, m - top), count, worker);
-        add_errors<false>(errors, q.read_transposed(top, first, room), top, first, worker);
-      }
+      for (int64_t top = 0; top < m; top += height) add_all_errors(errors, top, first, worker);
       doubts.band(first, count).assign([&](int64_t j, int64_t) {
         X sum = 0;
         for (int64_t l = 0; l < end; ++l) {
           const X share = real(errors.vector(j, l)) * magnitude(inverse.vector(j, l));
           sum = sum + share * share;
         }
-        // A doubt of zero hides what a neighbour in the vector has had computed.
         return V(sum * real(doubts.vector(first + j, 0)));
       });
     });
@@ -320,8 +326,10 @@ class Pullback : PullbackSizes<T, kAcross> {
     }
   }
 
+  const R level;  // of rounding errors
   Job<T, kAcross> job;
   Buffer a, q, r, q_cotangent, r_cotangent, result;
+  Buffer q_sizes;                // only room
   const S r_transposed, square;  // of -R, so that all products are added
   const S b, w;
   const S pivots;  // infinite where dead
