@@ -41,7 +41,7 @@ def apply(steps: Steps) -> Parameters:
 
 def _streams_faster(steps: Steps, height: int) -> bool:
     """Whether updates in registers beat products."""
-    few_columns = steps.problem.columns <= _FEW_COLUMNS
+    few_columns = max(steps.problem.columns, steps.problem.q_columns) <= _FEW_COLUMNS
     return steps.fits(height, steps.choice("tallest_update")) or (
         few_columns and steps.holds(height)
     )

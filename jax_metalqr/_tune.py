@@ -119,6 +119,6 @@ def fit(subject: Subject, table: Table, timings: Timings, problems: list[Problem
 
 
 def _barring(table: Table, timings: Timings) -> Table:
-    wrong = {timing.method for timing in timings.all() if timing.verdict == "wrong"}
+    wrong = {timing.method for timing in timings.all() if timing.error > 1}
     barred = tuple(method for method in table.CHOICES["method"] if method in wrong)
     return msgspec.structs.replace(table, barred=barred)

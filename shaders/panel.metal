@@ -7,7 +7,7 @@
 #include "householder.h"
 #include "place.h"
 
-template <typename Tile, int StageLength, bool Leaves, bool FromRows, int Scales, typename T>
+template <typename Tile, bool Leaves, bool FromRows, int Scales, typename T>
 INLINE void panel(CONSTANT Params& p, Context<T> c) {
   constexpr int kSlots = Tile::kColumnSlots, kPivots = smaller(Tile::kRows, Tile::kColumns);
   const Leaf leaf = leaf_at(p, c.group);
@@ -24,7 +24,7 @@ INLINE void panel(CONSTANT Params& p, Context<T> c) {
     store_scales(tile, writable(c, p.scales, leaf.matrix) + stack_top, p.columns, undo);
   }
   Kept<T> kept[kSlots] = {};
-  factor<0, StageLength, kPivots, kSlots, false>(tile, pivots, kept);
+  factor<0, Tile::kColumnThreads, kPivots, kSlots, false>(tile, pivots, kept);
 
   if constexpr (Leaves) {
     constexpr int kTopSlots = divide_up(kPivots, Tile::kRowThreads);

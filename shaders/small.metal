@@ -84,10 +84,11 @@ INLINE Reflector<T> take_pivot(const THREAD Tile& tile, int j, bool plain_end, S
 }
 
 // Takes pivots from `First` on. `row` is the lane's first entry in that row of R, or of geqrf's
-// result; `tau` is used in mode raw alone.
+// result. In mode raw alone, `own` gets the reflectors of the lane's columns.
 template <typename S, int First, typename Tile, typename T, typename Pointer>
 INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool writes,
-                   DEVICE T* tau, const THREAD Real<T> (&undo)[Tile::kColumnSlots]) {
+                   const THREAD Real<T> (&undo)[Tile::kColumnSlots],
+                   THREAD Reflector<T> (&own)[Tile::kColumnSlots]) {
   constexpr int kHeight = S::kRows - First, kEnd = smaller(First + S::kLength, S::kPivots);
   constexpr int kLanes = Tile::kColumnThreads, kLeft = First / kLanes;
   constexpr int kSlots = divide_up(S::kColumns, kLanes);
@@ -113,8 +114,8 @@ INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool w
         if (c == kLeft && column <= j) entry = scalar<T>(column == j ? diagonal : 0);
         entry = entry * (S::kPositive ? undo[c] * sign_of(h) : undo[c]);
       }
-      const int own = column_of(tile, c);
-      if (writes & (own < S::kColumns) & (!S::kIsRaw || own >= j))
+      const int index = column_of(tile, c);
+      if (writes & (index < S::kColumns) & (!S::kIsRaw || index >= j))
         row[c * kLanes * kColumnStride] = entry;
     }
     UNROLL for (int i = 1; i <= kHeight; ++i) {
@@ -133,12 +134,12 @@ INLINE void factor(THREAD Tile& tile, SHARED Pack<T>* stash, Pointer row, bool w
           pivot[i] = entry * normalizer;
         }
       }
-      if (tau && column == j) tau[j] = tau_of(h);
+      if (column == j) own[kLeft] = h;
     }
     row += kRowStride;
     if (S::kFormsQ) stash += packs_of_column<S>(kHeight);
   }
-  if constexpr (kEnd < S::kPivots) factor<S, kEnd>(tile, stash, row, writes, tau, undo);
+  if constexpr (kEnd < S::kPivots) factor<S, kEnd>(tile, stash, row, writes, undo, own);
 }
 
 // Applies the reflectors from the last back to `First`, which is at `stash`.
@@ -234,11 +235,9 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
 
   DEVICE T* results = S::kIsRaw ? c.output0 : c.output1;
   const auto r = own_matrix<RRun, kStaged>(job, results);
-  DEVICE T* tau = S::kIsRaw && job.position < job.count
-                      ? c.output1 + (job.first + job.position) * S::kPivots
-                      : nullptr;
+  Reflector<T> own[Tile::kColumnSlots] = {};
   gpu::simd_barrier();  // A has left the stage
-  factor<S, 0>(tile, stash, r + tile.column_thread * (S::kIsRaw ? Rows : 1), writes, tau, undo);
+  factor<S, 0>(tile, stash, r + tile.column_thread * (S::kIsRaw ? Rows : 1), writes, undo, own);
   if constexpr (!S::kIsRaw) {
     for (int e = S::kPivots * Columns + tile.column_thread; writes && e < kRSize; e += kLanes) {
       r[e] = scalar<T>(0);
@@ -246,6 +245,14 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
   }
   if (kStaged) stage_out<RRun>(job.stage, results + job.first * kRSize, job.count, lane);
 
+  if constexpr (S::kIsRaw) {
+    using TauRun = Run<T, kLanes, S::kPivots>;
+    const auto taus = own_matrix<TauRun, kStaged>(job, c.output1);
+    UNROLL for (int s = 0; s < divide_up(S::kPivots, kLanes); ++s) {
+      if (writes & (column_of(tile, s) < S::kPivots)) taus[column_of(tile, s)] = tau_of(own[s]);
+    }
+    if (kStaged) stage_out<TauRun>(job.stage, c.output1 + job.first * S::kPivots, job.count, lane);
+  }
   if constexpr (S::kFormsQ) {
     UNROLL for (int i = 0; i < Rows; ++i) {
       UNROLL for (int s = 0; s < kInnerSlots; ++s) {

@@ -47,9 +47,9 @@ def test_the_fit_finds_a_planted_rule(start):
 
 
 def test_a_batch_term_is_added_where_it_is_real_and_dropped_where_it_is_not():
-    both = ["lazy if rows <= 384 and batch > 16", "streamed"]
+    both = ["lazy if rows <= 384 and batch > 1024", "streamed"]
     real = fitted(
-        ["lazy if rows <= 384", "streamed"], lambda x: np.where(x["batch"] > 16, by_rows(x), 0.6)
+        ["lazy if rows <= 384", "streamed"], lambda x: np.where(x["batch"] > 1024, by_rows(x), 0.6)
     )
     assert real == both
     assert fitted(both, by_rows) == ["lazy if rows <= 384", "streamed"]
@@ -75,9 +75,7 @@ def planted(path, subject, problems, milliseconds):
         for name, plan in subject.trials(x, subject.table).items():
             ms = milliseconds(x, plan)
             times = {"first_ms": ms, "second_ms": 1.01 * ms, "dispatch_ms": 0}
-            timings.add(
-                [timings.make(x, plan, held_out=False, trial=name, verdict="right", **times)]
-            )
+            timings.add([timings.make(x, plan, held_out=False, trial=name, error=0.1, **times)])
     return timings
 
 
@@ -141,7 +139,7 @@ def test_tune_writes_its_report_and_a_table_that_the_next_run_finds(tune, tmp_pa
     results = json.loads((tmp_path / "results.json").read_text())
     with (tmp_path / "raw.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert {row["verdict"] for row in rows} == {"right"}
+    assert max(float(row["error"]) for row in rows) <= 1
     assert {row["held_out"] for row in rows} == {"True", "False"}
     regrets = [shape["regret"] for shape in results["shapes"] if shape["held out"]]
     mean = results["regret"]["whole plan, held out"]["overall"]
@@ -162,7 +160,7 @@ def test_an_interrupted_tune_keeps_its_timings_and_the_old_table(tune, tmp_path,
     assert tune() == 130
     assert path.read_bytes() == before
     kept = (tmp_path / "raw.csv").read_text()
-    assert kept.count("right") > 4
+    assert kept.count("\n") > 4
 
     monkeypatch.setattr(Trial, "time", lambda *_: pytest.fail("timed again"))
     assert tune() == 130

@@ -23,7 +23,7 @@ void reflect_block(Steps& steps, const Params& block, const Plan& plan) {
   const auto project = [&](Place x, int64_t columns) {
     Params params = multiply(transposed(v), x, kNoPlace, size, columns, m);
     params.adjoint = true;
-    return steps.product(params, plan.within("long"), true, m * std::max(n / 8, size));
+    return steps.product(params, plan, true, m * std::max(n / 8, size));
   };
 
   const Place t = transposed(steps.allocate(size, size));

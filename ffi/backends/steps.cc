@@ -45,11 +45,8 @@ Team Steps::team_holding(const Plan& plan, int64_t rows, int64_t columns) const 
 void Steps::panel(const Params& params, const Plan& plan) {
   const bool leaves = params.leaves > 1;
   const Team team = team_holding(plan, leaves ? params.leaf_size : params.rows, params.columns);
-  const int64_t stage = plan.get("stage", team.column_threads);
-  require(stage > 0 && team.column_threads % stage == 0);
-  add("panel", team.type(),
-      {team.threads(), team.scratch(team.mailboxes(2)), plan.get("registers")}, params,
-      params.leaves, 2.0 * team.rows() * team.columns() * team.columns(), stage, leaves,
+  add("panel", team.type(), {team.threads(), team.scratch(team.mailboxes(2)), 0}, params,
+      params.leaves, 2.0 * team.rows() * team.columns() * team.columns(), leaves,
       by_rows(params.source), params.scaling);
 }
 
@@ -57,8 +54,7 @@ void Steps::apply(const Params& params, const Plan& plan) {
   const Team team = team_holding(plan, params.leaves > 1 ? params.leaf_size : params.rows, 1);
   const int chunk = plan.get("chunk", 1), loops = plan.get("loops", 1);
   require(0 < chunk && chunk <= 32 && loops > 0);
-  add("apply", team.type(),
-      {team.threads(), team.scratch(chunk * team.mailbox()), plan.get("registers")}, params,
+  add("apply", team.type(), {team.threads(), team.scratch(chunk * team.mailbox()), 0}, params,
       params.leaves * divide_up(params.columns, team.columns()),
       2.0 * team.rows() * team.columns() * params.count, chunk,
       round_up(divide_up(team.row_slots, loops), team.pack()), params.source.slot == kNowhere,
@@ -92,8 +88,7 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
     return deep ? side * (depth + 4) : depth * (side + 8);
   };
   const std::string scalar(info(dtype_).shader_name);
-  add("product", scalar,
-      {threads, 2 * (slab(rows, a_deep) + slab(columns, b_deep)), plan.get("registers")}, params,
+  add("product", scalar, {threads, 2 * (slab(rows, a_deep) + slab(columns, b_deep)), 0}, params,
       tiles * params.leaves, 1.0 * rows * columns * params.leaf_size, down, across, row_blocks,
       column_blocks, depth, a_deep, b_deep, plan.get("units") && dtype_ == Dtype::kFloat32);
   const int64_t least = plan.get("library");

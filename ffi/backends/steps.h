@@ -73,11 +73,11 @@ class Steps {
 
   std::optional<Team> team(const Plan& plan) const { return Team::of(dtype_, plan); }
 
-  // These two take the plan's team and `registers`, and then:
-  void panel(const Params& params, const Plan& plan);  // stage
-  void apply(const Params& params, const Plan& plan);  // chunk, loops
+  // These two take the plan's team, and `apply` also its chunk and loops.
+  void panel(const Params& params, const Plan& plan);
+  void apply(const Params& params, const Plan& plan);
 
-  // Takes down, across, row_blocks, column_blocks, depth, units and registers (product.metal). If
+  // Takes down, across, row_blocks, column_blocks, depth and units (product.metal). If
   // `split`, allocates the target and returns it, and cuts the sum into enough runs for the plan's
   // `groups` threadgroups, as far as `spare` scalars of workspace allow.
   // From `library` million multiplications on, a device may use its BLAS; 0 means never.

@@ -26,7 +26,7 @@ def fit(subject: Subject, table: GpuTable, timings: Timings, problems: list[Prob
         found = {
             x: timings.of(problem).get(key_of(plan)) for x, plan in plans if x.problem == problem
         }
-        times = {design: x.own_ms for design, x in found.items() if x and x.verdict == "right"}
+        times = {design: x.own_ms for design, x in found.items() if x and x.is_right}
         if len(times) > 1:
             timed[problem] = times
     if len(timed) < len(Costs.__struct_fields__):

@@ -79,7 +79,7 @@ class Judge:
             "overall": _mean(losses),
             **{region: _mean(losses[regions == region]) for region in shapes.REGIONS},
             "worst": _mean([losses.max(initial=0)]),
-            "beyond noise": _mean([(losses - self.timings.noise(problems)).max(initial=0)]),
+            "beyond noise": _mean([(losses - self.timings.noise(problems, 0.9)).max(initial=0)]),
         }
 
     def _curves(self, rules: Rules, *parts: Evidence) -> Iterator[Record]:

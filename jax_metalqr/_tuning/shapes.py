@@ -14,6 +14,7 @@ REGIONS = {"square": (1, 1), "near-square": (1 / 2, 2), "tall": (2, 4096), "wide
 
 _MODES = {"reduced": 0.55, "r": 0.25, "raw": 0.1, "complete": 0.1}
 _SHORT_SIDE, _LONGEST_SIDE = 64, 4096  # of min(m, n)
+_LARGEST_BYTES = 2**27  # of one matrix and its results, which take the host long to check
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _draw(scope: Scope, region: str, rng: np.random.Generator) -> Problem | None
     rows, columns = int(side * max(aspect, 1)), int(side / min(aspect, 1))
     one = Problem("factor", np.dtype(one_of(scope.dtypes)), 1, rows, columns, one_of(_MODES))
     most = min(scope.call_bytes / (one.elements * one.dtype.itemsize), scope.call_flops / one.flops)
-    if most < 1 or one.q_columns > _LONGEST_SIDE:
+    if most < 1 or one.elements * one.dtype.itemsize > _LARGEST_BYTES:
         return None
     batch = rng.choice([1, between(1, most), between(max(most / 8, 1), most)], p=[0.2, 0.4, 0.4])
     if side < _SHORT_SIDE and batch * one.elements * one.dtype.itemsize < scope.least_bytes:

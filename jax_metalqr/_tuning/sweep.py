@@ -48,7 +48,7 @@ class Sweep:
                 spent += elapsed
         finally:
             pool.shutdown(cancel_futures=True)
-        return [x for x in dict.fromkeys(done) if self.timings.best(x).verdict == "right"]
+        return [x for x in dict.fromkeys(done) if self.timings.best(x).is_right]
 
     def _plans(self, problem: Problem, tables: list[Table]) -> list[Twins]:
         """All are timed together, or none if all have been."""
@@ -73,9 +73,9 @@ class Sweep:
         common = {"held_out": held_out, "dispatch_ms": self._dispatch_ms}
         # Checked last, since the threads of NumPy's BLAS stay busy for a while.
         records = []
-        for trial, verdict in zip(trials, pool.map(Trial.verdict, trials), strict=True):
+        for trial, error in zip(trials, pool.map(Trial.error, trials), strict=True):
             first, second = trial.milliseconds
-            measured = {**common, "first_ms": first, "second_ms": second, "verdict": verdict}
+            measured = {**common, "first_ms": first, "second_ms": second, "error": error}
             for name, plan in trial.twins:
                 records.append(self.timings.make(trial.input.problem, plan, trial=name, **measured))
         self.timings.add(records)

@@ -24,7 +24,7 @@ def key_of(plan: Plan) -> str:
 
 
 class Timing(msgspec.Struct, frozen=True):
-    """One plan on one problem. One that failed to run has infinite times."""
+    """One plan on one problem. One that failed to run has infinite times, and NaN for its error."""
 
     device: str
     kernels: str
@@ -39,7 +39,7 @@ class Timing(msgspec.Struct, frozen=True):
     first_ms: Time
     second_ms: Time
     dispatch_ms: Annotated[float, msgspec.Meta(ge=0)]  # JAX's, where those two leave it out
-    verdict: Literal["right", "wrong", "failed"]
+    error: float  # over its limit
     plan: str
 
     @property
@@ -49,9 +49,13 @@ class Timing(msgspec.Struct, frozen=True):
         )
 
     @property
+    def is_right(self) -> bool:
+        return self.error <= 1
+
+    @property
     def own_ms(self) -> float:
         """Disturbances only add time. A wrong result is never the fastest."""
-        return min(self.first_ms, self.second_ms) if self.verdict == "right" else math.inf
+        return min(self.first_ms, self.second_ms) if self.is_right else math.inf
 
     @property
     def milliseconds(self) -> float:
@@ -119,13 +123,13 @@ class Timings:
         """The ratios of the two passes, by band of run time."""
         bands = defaultdict(list)
         for timing in self.all():
-            if timing.verdict == "right":
+            if timing.is_right:
                 bands[band_of(timing.milliseconds)].append(timing.spread)
         return {band: np.array(bands[band]) for band in sorted(bands)}
 
-    def noise(self, problems: list[Problem]) -> np.ndarray:
-        """For each, the logarithm of the ratio that nine in ten pairs of passes stay within."""
-        floor = {band: np.log(np.quantile(x, 0.9)) for band, x in self.spreads().items()}
+    def noise(self, problems: list[Problem], share: float = 0.5) -> np.ndarray:
+        """For each, the logarithm of the ratio that this share of pairs of passes stay within."""
+        floor = {band: np.log(np.quantile(x, share)) for band, x in self.spreads().items()}
         return np.array([floor[band_of(self.best(problem).milliseconds)] for problem in problems])
 
 

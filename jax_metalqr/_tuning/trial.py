@@ -21,7 +21,8 @@ _ENOUGH_BYTES, _ENOUGH_FLOPS, _ENOUGH_STEPS, _MOST_REPEATS = 2e9, 8e9, 1000, 32
 _BURSTS, _BURST_SECONDS = 3, 0.002
 _HOPELESS = 2  # a long call that is this many times slower than another is timed once a pass
 _DISTINCT = 16  # matrices in a batch
-_PROBES, _PROBED_SIDE = 8, 256  # more columns are checked by so many mixtures of them
+# Of a batch of large matrices only the first is checked, and by so many mixtures of its columns.
+_LARGE_ELEMENTS, _PROBES = 1 << 17, 4
 
 Twins = list[tuple[str, Plan]]  # named plans that run the same program
 
@@ -39,7 +40,8 @@ class Input:
         a = np.resize(a, (batch, *core))
         hard = a.copy()
         hard[0, :, problem.columns // 2 :] = 1
-        ends = np.unique([0, batch - 1])
+        large = max(problem.elements, problem.columns**2) > _LARGE_ELEMENTS
+        self.probes, ends = _PROBES * large, np.unique([0] if large else [0, batch - 1])
         self.sampled = hard[ends]
         self.sample = jax.jit(lambda results: [x[ends] for x in results])
         self.timed, self.checked = jax.device_put((a, hard), subject.device)
@@ -84,18 +86,19 @@ class Trial:
         times = (
             _measure.bursts(self.call, jax.block_until_ready, _BURST_SECONDS) if self.call else ()
         )
-        for seconds in itertools.islice(times, _BURSTS):
+        # The first calls with new buffers also build CUDA graphs.
+        for seconds in itertools.islice(times, _BURSTS + (not self.milliseconds)):
             least = min(least, seconds * 1e3 / self.repeats)
             if seconds > _BURST_SECONDS and least > _HOPELESS * fastest:
                 break
         self.milliseconds.append(float(f"{least:.4g}"))
         return least
 
-    def verdict(self) -> str:
+    def error(self) -> float:
+        """Over its limit, or NaN if the plan did not run."""
         if not self.call:
-            return "failed"
-        problem = self.input.problem
-        probes = _PROBES * (max(problem.columns, problem.q_columns) > _PROBED_SIDE)
+            return math.nan
+        mode, probes = self.input.problem.mode, self.input.probes
         matrices = zip(self.input.sampled, *self.results, strict=True)
-        errors = (_measure.error_over_limit(a, x, problem.mode, probes) for a, *x in matrices)
-        return "right" if all(error <= 1 for error in errors) else "wrong"
+        worst = max(_measure.error_over_limit(a, result, mode, probes) for a, *result in matrices)
+        return math.ceil(worst * 1000) / 1000 if worst < 1 else worst
