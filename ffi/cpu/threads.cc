@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <thread>
@@ -49,13 +50,13 @@ class FlushSubnormals {
   const FloatControl saved_ = float_control();
 };
 
-// Waits are as short as one task, so they spin. Yielding lets a preempted task finish.
+// Most waits are short, and spin. In a long one, the task may have been preempted, so the thread
+// sleeps to free its core. Yielding would lose a whole time slice to any other busy thread.
 template <typename Condition>
-void spin_until(Condition holds) {
-  constexpr int kSpinsPerYield = 256;
-  for (unsigned spins = 1; !holds(); ++spins) {
-    spins % kSpinsPerYield ? relax() : std::this_thread::yield();
-  }
+void wait_until(Condition holds) {
+  using Clock = std::chrono::steady_clock;
+  const auto patience = Clock::now() + tuning::kSpin;
+  while (!holds()) Clock::now() < patience ? relax() : std::this_thread::sleep_for(tuning::kNap);
 }
 
 }  // namespace
@@ -109,7 +110,7 @@ void Threads::run(int64_t count, const void* task, Invoke invoke) const {
     // The workers already queued use `task`, so the loop must go on, without the others.
   }
   loop->work(0);
-  spin_until([&] { return loop->finished == count; });
+  wait_until([&] { return loop->finished == count; });
   if (loop->error) std::rethrow_exception(loop->error);
 }
 
@@ -130,7 +131,7 @@ void Threads::run_apart(int64_t count, const void* task, Invoke invoke) const {
 }
 
 void Signal::wait() const {
-  spin_until([&] { return raised(); });
+  wait_until([&] { return raised(); });
 }
 
 }  // namespace metalqr::cpu

@@ -3,6 +3,7 @@
 // Work is counted in flops: float32 operations at the rate of a matrix product.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,6 +17,9 @@ inline constexpr double kFlopsPerStep = 4e5;    // the least of one matrix that 
 inline constexpr int kFlopsPerElement = 128;    // a float32's trips through memory
 inline constexpr int kCopiesPerElement = 4;     // plain copies that take as long as those trips
 inline constexpr int kColumnSlowdown = 4;       // of the column kernels, beside a matrix product
+
+// A waiting thread spins for so long, and then sleeps for so long at a time.
+inline constexpr std::chrono::microseconds kSpin{100}, kNap{10};
 
 // The largest buffer that is fetched ahead of its use.
 inline constexpr int64_t kPrefetchBytes = 512 << 10;
