@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,8 @@ def machine(platform: str) -> _routing.Machine:
     gpu = _devices.gpu(platform) if platform in ("cpu", "cuda") else None
     gpu_table = _devices.gpu_table(gpu) if gpu else None
     cpu_table = _devices.cpu_table() if platform == "cpu" else None
-    return _routing.Machine(platform, gpu, gpu_table, cpu_table, bool(_custom_call.TARGETS))
+    cores, native = os.cpu_count() or 1, bool(_custom_call.TARGETS)
+    return _routing.Machine(platform, gpu, gpu_table, cpu_table, cores, native)
 
 
 def problem_of(operation: Any, shape: Sequence[int], dtype: Any, **details: Any) -> Problem:

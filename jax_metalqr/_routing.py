@@ -23,6 +23,7 @@ class Machine:
     gpu: Gpu | None = None
     gpu_table: GpuTable | None = None
     cpu_table: CpuTable | None = None
+    cpu_cores: int = 1
     native: bool = True  # whether XLA has accepted the handlers
 
 
@@ -60,16 +61,17 @@ def route(problem: Problem, machine: Machine, backend: str | None = None) -> Pla
 def _on_cpu(problem: Problem, machine: Machine, *reasons: str) -> Plan:
     if problem.operation != "factor" or machine.cpu_table is None:
         return Plan("cpu", "cpu", "; ".join(reasons) or "there is no Metal GPU")
-    plan = cpu_plan(problem, machine.cpu_table) or Plan(
-        "xla", "cpu", "the other methods are barred"
-    )
+    plan = _cpu_plan(problem, machine) or Plan("xla", "cpu", "the other methods are barred")
     return dataclasses.replace(plan, rule="; ".join((*reasons, plan.rule)))
 
 
-def cpu_plan(problem: Problem, table: CpuTable, backend: str | None = None) -> Plan | None:
-    """Of a factorization."""
+def _cpu_plan(problem: Problem, machine: Machine, backend: str | None = None) -> Plan | None:
+    """The table's, which only a factorization has."""
+    table = machine.cpu_table
+    if table is None or problem.operation != "factor":
+        return None
     shape = (problem.dtype.name, problem.rows, problem.columns, problem.mode)
-    for method, rule in table.methods(problem):
+    for method, rule in table.methods(problem, machine.cpu_cores):
         if method == "vendor":
             if backend is None:
                 return Plan("vendor", "cpu", rule, table.name, method=method)
@@ -120,8 +122,7 @@ def _named(problem: Problem, machine: Machine, backend: str) -> Plan:
     if backend == "cpu" and platform != "cpu":
         raise refusal(f"the array is on platform {platform}, not on a CPU device")
     if backend in ("cpu", "vendor", "xla"):
-        routed = backend == "cpu" and problem.operation == "factor" and machine.cpu_table
-        plan = cpu_plan(problem, routed, backend) if routed else None
+        plan = _cpu_plan(problem, machine, backend) if backend == "cpu" else None
         return dataclasses.replace(plan or Plan(backend, platform, ""), rule="named by the caller")
     if not (gpu and table):
         raise refusal(f"it needs an NVIDIA or Apple GPU, and platform {platform} reaches none")

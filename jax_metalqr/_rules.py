@@ -31,6 +31,7 @@ def features(problem: Problem, cores: int) -> dict[str, float]:
         "column_bytes": m * size,
         "row_bytes": max(n, problem.q_columns) * size,
         "entries": m * max(n, problem.q_columns),
+        "matrix_kilobytes": m * n * size / 1024,
         "aspect": m / n,
         "q_columns": problem.q_columns,
         "width": width,

@@ -91,10 +91,10 @@ class Table(_Record, frozen=True, kw_only=True):
                 raise ValueError(f"the last rule for {decision} must have no condition")
         _check_among(self.CHOICES["method"], list(self.barred), "barred")
 
-    def holding(self, decision: str, problem: Problem, cores: int = 1) -> Iterator[_rules.Rule]:
+    def holding(self, decision: str, problem: Problem, cores: int) -> Iterator[_rules.Rule]:
         return _rules.holding(self.rules[decision], _rules.features(problem, cores))
 
-    def methods(self, problem: Problem, cores: int = 1) -> Iterator[tuple[str, str]]:
+    def methods(self, problem: Problem, cores: int) -> Iterator[tuple[str, str]]:
         """(method, rule): those that the rules name, and then the others as a last resort."""
         found: dict[str, str] = {}
         for rule in self.holding("method", problem, cores):

@@ -69,9 +69,10 @@ def run(options: argparse.Namespace) -> int:
     report.write(folder, results, table)
     print(report.regret_table(results, "whole plan, held out", "the table before, held out"))
     print(f"\n{results['outcome']}\nTable: {path}\nReport: {folder / 'report.md'}")
-    if table.barred:
-        print(f"Barred for wrong results: {', '.join(table.barred)}. Please send us raw.csv.")
-    return 1 if table.barred else 0
+    # JAX's own QR can miss the limit on long columns. Our kernels must not.
+    if ours := [method for method in table.barred if method != "vendor"]:
+        print(f"Barred for wrong results: {', '.join(ours)}. Please send us raw.csv.")
+    return 1 if ours else 0
 
 
 def _tune(subject: Subject, timings: Timings, seconds: float, seed: int) -> tuple[Table, dict]:

@@ -64,17 +64,24 @@ class Evidence:
         return np.nan_to_num(loss)
 
 
-def refinement(
+def refined(
     current: Model,
-    fit: Callable[[np.ndarray], Model],
+    fit: Callable[[np.ndarray], list[Model]],
     loss: Callable[[Model], np.ndarray],
     noise: np.ndarray,
-) -> Model | None:
-    """What `fit` makes of all problems, if such fits beat `current` on problems they did not see.
+) -> Model:
+    """The furthest refinement of `current` that earns its place on problems that it did not see.
 
-    `fit` takes a mask of the problems that it may use.
+    `fit` takes a mask of the problems that it may use, and gives so many ever finer models.
     """
     before, folds = loss(current), np.random.default_rng(0).permutation(len(noise)) % _FOLDS
-    gains = sum((before - loss(fit(folds != i))) * (folds == i) for i in range(_FOLDS))
-    error = np.linalg.norm(np.maximum(abs(gains), noise) * (gains != 0))
-    return fit(folds >= 0) if np.sum(gains) > _MARGIN * error else None
+    gains = np.sum(
+        [[(before - loss(x)) * (folds == i) for x in fit(folds != i)] for i in range(_FOLDS)],
+        axis=0,
+    )
+    best, reached = None, np.zeros(len(noise))
+    for step, gain in enumerate(gains):
+        more = gain - reached
+        if more.sum() > _MARGIN * np.linalg.norm(np.maximum(abs(more), noise) * (more != 0)):
+            best, reached = step, gain
+    return current if best is None else fit(folds >= 0)[best]

@@ -7,7 +7,7 @@ from scipy.optimize import least_squares
 from jax_metalqr._chip_plans import Design
 from jax_metalqr._plan import Gpu, Problem
 from jax_metalqr._tables import Costs, GpuTable
-from jax_metalqr._tuning.evidence import refinement
+from jax_metalqr._tuning.evidence import refined
 from jax_metalqr._tuning.subject import Subject
 from jax_metalqr._tuning.timings import Timings, key_of
 
@@ -32,8 +32,8 @@ def fit(subject: Subject, table: GpuTable, timings: Timings, problems: list[Prob
     if len(timed) < len(Costs.__struct_fields__):
         return table.costs
     model = _Model(gpu, table, list(timed.values()))
-    costs = refinement(table.costs, model.fit, model.loss, timings.noise(list(timed)))
-    return costs or table.costs
+    noise = timings.noise(list(timed))
+    return refined(table.costs, lambda seen: [model.fit(seen)], model.loss, noise)
 
 
 class _Model:

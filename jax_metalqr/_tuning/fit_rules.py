@@ -1,17 +1,17 @@
 """Refines a decision's rules one change at a time, for as long as a change earns its place."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from jax_metalqr._rules import Condition, Rule
-from jax_metalqr._tuning.evidence import Evidence, refinement
+from jax_metalqr._tuning.evidence import Evidence, refined
 
 Rules = tuple[Rule, ...]
 
 _MOST_CHANGES = 8
-_PRICE = 0.05  # of a condition, in the logarithms of regret that it must save over all problems
+_BEAM = 40  # the conditions that are tried as the first of two
+_PRICE = 0.1  # of a condition, in the logarithms of regret that it must save over all problems
 _CAUTION = 1e-4  # for each problem that a new condition admits, so that the narrower of two wins
 
 # 1, 1.5, 2, 3, 4, 6 and so on, in both directions.
@@ -37,13 +37,15 @@ def fit(rules: Rules, evidence: Evidence) -> Rules:
     if not any(np.nan_to_num(losses).any() for losses in evidence.losses.values()):
         return rules
     search = _Search(evidence)
-    for _ in range(_MOST_CHANGES):
-        change = functools.partial(search.best_change, rules)
-        changed = refinement(rules, change, evidence.loss, evidence.noise)
-        if changed in (None, rules):
-            break
-        rules = changed
-    return rules
+
+    def path(seen: np.ndarray) -> list[Rules]:
+        steps = [search.best_change(rules, seen)]
+        while len(steps) < _MOST_CHANGES:
+            settled = steps[-1] == [rules, *steps][-2]
+            steps.append(steps[-1] if settled else search.best_change(steps[-1], seen))
+        return steps
+
+    return refined(rules, path, evidence.loss, evidence.noise)
 
 
 def _size(rules: Rules) -> float:
@@ -86,12 +88,13 @@ class _Search:
         loss = self.evidence.loss
         gains = (loss(before + after) - loss((*before, rule, *after))) * seen
         moved = gains != 0
-        partners = len(self.extras) if pairs else 1
-        holds = self.holds[:, moved]
-        scores = (holds * gains[moved].astype(np.float32)) @ holds[:partners].T
-        scores = scores - self.prices[:, None] - self.prices[:partners]
+        holds, gains = self.holds[:, moved], gains[moved].astype(np.float32)
+        # The first of two need only keep the gains, since the second can shed the losses.
+        promise = holds @ np.where(gains > 0, gains, gains / 4)
+        firsts = [0, *np.argsort(-promise)[: _BEAM * pairs]]
+        scores = (holds[firsts] * gains) @ holds.T - self.prices[firsts, None] - self.prices
         first, second = np.unravel_index(scores.argmax(), scores.shape)
-        conditions = rule.conditions + self.extras[first] + self.extras[second]
+        conditions = rule.conditions + self.extras[firsts[first]] + self.extras[second]
         return (*before, Rule(rule.choice, conditions), *after)
 
     def _tidy(self, rules: Rules) -> Rules:

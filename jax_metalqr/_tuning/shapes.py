@@ -28,7 +28,7 @@ class Scope:
 
 
 _ALL_DTYPES = {"float32": 0.5, "float64": 0.2, "complex64": 0.2, "complex128": 0.1}
-CPU = Scope(_ALL_DTYPES, 2**23, 2e9)
+CPU = Scope(_ALL_DTYPES, 2**25, 3e9)
 CUDA = Scope(_ALL_DTYPES, 2**29, 5e10, 2**25)
 METAL = Scope({"float32": 0.7, "complex64": 0.3}, 2**27, 1e10)
 

@@ -65,7 +65,9 @@ class Subject:
 
     def cores(self, table: Table) -> int:
         gpu = self.machine.gpu
-        return table.cores_of(gpu) if gpu and isinstance(table, GpuTable) else 1
+        return (
+            table.cores_of(gpu) if gpu and isinstance(table, GpuTable) else self.machine.cpu_cores
+        )
 
     def plan(self, problem: Problem, table: Table) -> Plan:
         """What routing would choose with this table."""
