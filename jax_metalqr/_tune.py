@@ -95,7 +95,7 @@ def _tune(subject: Subject, timings: Timings, seconds: float, seed: int) -> tupl
         unseen = sweep.run(series, [fitted, before], _HELD_OUT * seconds, held_out=True)
 
     judge = Judge(subject, timings, seen, unseen)
-    if fitted == before:
+    if msgspec.structs.replace(fitted, barred=()) == before:
         table, outcome = before, "No change to the table in use beat the noise, so its rules stand."
     elif judge.losses(fitted, unseen).sum() <= judge.losses(before, unseen).sum():
         table, outcome = fitted, "The fitted rules also won on held-out shapes, so they serve."
