@@ -15,12 +15,16 @@ constexpr int kCompute32Pedantic = 69, kCompute64 = 70;
 constexpr int kDataTypes[] = {0, 1, 4, 5};  // the cudaDataType of each Dtype
 constexpr int64_t kLargestBatch = 65535;    // of one call: the depth of a grid
 
+// cuBLAS adds a sum's terms in one chain, whose error grows with its length. So it gets at most
+// this many at a time, as a CPU's BLAS takes them.
+constexpr int kLongestChain = 256;
+
 // An operand as cuBLAS sees it: an operation on a column-major matrix.
 struct Operand {
   Place place;
   Transposition operation;
   int pitch;
-  int64_t leaf_stride;
+  int64_t term_stride, leaf_stride;
 };
 
 // c (-)= a b, where c is m x n.
@@ -31,14 +35,15 @@ struct Gemm {
 
 // The operand, or its transpose if `flip`. A pitch must span a column even if there is only one.
 std::optional<Operand> operand(const Place& place, int64_t rows, int64_t columns,
-                               int64_t leaf_stride, bool flip, bool conjugated = false) {
+                               int64_t term_stride, int64_t leaf_stride, bool flip,
+                               bool conjugated = false) {
   for (const bool by_rows : {false, true}) {
     const int64_t step = by_rows ? place.column_stride : place.row_stride;
     const int64_t pitch = by_rows ? place.row_stride : place.column_stride;
     if (step != 1 || pitch < (by_rows ? columns : rows) || pitch > INT_MAX) continue;
     if (by_rows == flip && conjugated) continue;  // cuBLAS conjugates only as it transposes
     const Transposition operation = by_rows == flip ? kPlain : conjugated ? kAdjoint : kTransposed;
-    return Operand{place, operation, static_cast<int>(pitch), leaf_stride};
+    return Operand{place, operation, static_cast<int>(pitch), term_stride, leaf_stride};
   }
   return {};
 }
@@ -47,10 +52,11 @@ std::optional<Gemm> as_gemm(const Params& p) {
   // A product with a vector is a reduction, for which cuBLAS may want a workspace.
   if (p.rows == 1 || p.columns == 1) return {};
   const bool flip = p.target.row_stride != 1;  // a row-major A B is a column-major B^T A^T
-  const auto a = operand(p.reflectors, p.rows, p.count, p.leaf_size * p.reflectors.column_stride,
-                         flip, p.adjoint);
-  const auto b = operand(p.source, p.count, p.columns, p.leaf_size * p.source.row_stride, flip);
-  const auto c = operand(p.target, p.rows, p.columns, int64_t{p.rows} * p.columns, flip);
+  const int64_t a_step = p.reflectors.column_stride, b_step = p.source.row_stride;
+  const auto a =
+      operand(p.reflectors, p.rows, p.count, a_step, p.leaf_size * a_step, flip, p.adjoint);
+  const auto b = operand(p.source, p.count, p.columns, b_step, p.leaf_size * b_step, flip);
+  const auto c = operand(p.target, p.rows, p.columns, 0, int64_t{p.rows} * p.columns, flip);
   if (!a || !b || !c || c->operation != kPlain) return {};
   return flip ? Gemm{*b, *a, *c, p.columns, p.rows} : Gemm{*a, *b, *c, p.rows, p.columns};
 }
@@ -93,8 +99,9 @@ void Blas::multiply(const Dispatch& product, int64_t batch,
   // Setting the stream has just restored the default one.
   check("cublasSetWorkspace", set_workspace_(handle_, nullptr, 0));
 
-  // Leaves [first, last) of every matrix. A call takes leaves or matrices, whichever are more.
-  const auto run = [&](int64_t first, int64_t last, int terms) {
+  // So many `terms`, from `term` on, of leaves [first, last) of every matrix. A call takes leaves
+  // or matrices, whichever are more.
+  const auto run = [&](int64_t first, int64_t last, int term, int terms) {
     const bool by_leaves = last - first > batch;
     const int64_t calls = std::min(batch, last - first), length = std::max(batch, last - first);
     const auto stride = [&](const Operand& x) {
@@ -104,22 +111,28 @@ void Blas::multiply(const Dispatch& product, int64_t batch,
       for (int64_t done = 0; done < length; done += kLargestBatch) {
         const int64_t matrix = by_leaves ? call : done, leaf = first + (by_leaves ? done : call);
         const auto start = [&](const Operand& x) {
-          const int64_t at = x.place.offset + matrix * x.place.matrix_stride + leaf * x.leaf_stride;
+          const int64_t at = x.place.offset + matrix * x.place.matrix_stride +
+                             leaf * x.leaf_stride + term * x.term_stride;
           return buffers[x.place.slot] + at * info(dtype).bytes;
         };
-        check(
-            "cublasGemmStridedBatchedEx",
-            gemm_(handle_, g.a.operation, g.b.operation, g.m, g.n, terms,
-                  number(p.subtract ? -1 : 1), start(g.a), type, g.a.pitch, stride(g.a), start(g.b),
-                  type, g.b.pitch, stride(g.b), number(p.subtract ? 1 : 0), start(g.c), type,
-                  g.c.pitch, stride(g.c), static_cast<int>(std::min(length - done, kLargestBatch)),
-                  single ? kCompute32Pedantic : kCompute64, kDefaultAlgorithm));
+        check("cublasGemmStridedBatchedEx",
+              gemm_(handle_, g.a.operation, g.b.operation, g.m, g.n, terms,
+                    number(p.subtract ? -1 : 1), start(g.a), type, g.a.pitch, stride(g.a),
+                    start(g.b), type, g.b.pitch, stride(g.b),
+                    number(p.subtract || term > 0 ? 1 : 0), start(g.c), type, g.c.pitch,
+                    stride(g.c), static_cast<int>(std::min(length - done, kLargestBatch)),
+                    single ? kCompute32Pedantic : kCompute64, kDefaultAlgorithm));
       }
     }
   };
-  const int whole = p.count / p.leaf_size;
-  run(0, whole, p.leaf_size);
-  run(whole, p.leaves, p.count % p.leaf_size);
+  const int whole = p.count / p.leaf_size, rest = p.count % p.leaf_size;
+  for (int term = 0; term < p.leaf_size; term += kLongestChain) {
+    const int terms = std::min(p.leaf_size - term, kLongestChain);
+    // The last, shorter leaf joins the others while it has as many terms left.
+    const int full = whole + (rest >= term + terms);
+    run(0, full, term, terms);
+    if (rest > term) run(full, p.leaves, term, rest - term);
+  }
 }
 
 Graph Blas::record(const std::function<void(Stream)>& enqueue) {

@@ -169,6 +169,16 @@ def test_degenerate_shapes(driver, case):
     assert_computes(run(driver, case), case, 1)
 
 
+@pytest.mark.parametrize("rows", [1100, 2100, 2600])
+def test_no_call_adds_more_than_256_terms(driver, rows):
+    """Chains of 862 left the Q of a 170678 x 46 float64 with equal columns 200 eps from unitary."""
+    plan = PLAN.replace("groups=240", "groups=1")
+    case = Case("apply", rows, 250, "complex64", reflectors=70, adjoint=True, plan=plan)
+    log = run(driver, case, 2)
+    assert max(call["gemm"][2] for call in launches(log) if "gemm" in call) == 256
+    assert_computes(log, case, 2)
+
+
 def test_large_batch_is_split(driver):
     case, batch = ormqr(reflectors=64), 70000
     *_, first, second = launches(run(driver, case, batch))
