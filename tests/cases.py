@@ -90,6 +90,7 @@ FAMILIES = {
     "zero columns": lambda d: d.normal() * (d.column % 3 != 1),
     "zero rows": lambda d: d.normal() * (d.row >= d.m // 2),
     "repeated columns": lambda d: d.normal()[:, np.arange(d.n) // 2],
+    "half ones": lambda d: np.where(d.column < d.n // 2, d.normal(), 1),
     "repeated rows": lambda d: d.normal()[np.arange(d.m) % 3],
     "nearly collinear": lambda d: d.normal(d.m, 1) + 1e-4 * d.normal(),
     "nearly upper": lambda d: d.normal() * np.where(d.row > d.column, d.tiny**0.55, 1),

@@ -10,6 +10,7 @@ import targets
 from cases import Case
 
 import jax_metalqr as mq
+from jax_metalqr import _measure
 
 pytestmark = pytest.mark.device
 
@@ -49,6 +50,13 @@ def test_a_tall_matrix_needs_memory_of_its_own_order(target, case):
     fixed = 32 << 20 if (target.backend, target.platform) == ("xla", "cuda") else 0
     assert compiled.memory_analysis().temp_size_in_bytes <= fixed + 8 * a.nbytes
     assert not accuracy.faults(a, jax.device_get(compiled(a)), case)
+
+
+def test_long_sums_of_rounding_noise_leave_q_unitary():
+    """Equal columns leave reflectors with a few large entries among many tiny ones."""
+    a = _measure.random_matrices((2, 170678, 46), "float64")
+    a[0, :, 23:] = 1
+    assert not accuracy.faults(a, jax.device_get(mq.qr(a)), Case(170678, 46, "float64"))
 
 
 @pytest.mark.parametrize("target", targets.ON_DEVICE, ids=str)
