@@ -17,8 +17,9 @@ def product(x: Array, y: Array) -> Array:
 
 
 def _in_pieces(x: Array, terms: int) -> Array:
-    """[..., pieces, at most `terms` rows, columns], with zeros at the end."""
-    pieces = -(-x.shape[-2] // terms)
+    """[..., pieces, at most `terms` rows, columns], with zeros at the end if need be."""
+    fewest = -(-x.shape[-2] // terms)
+    pieces = next((n for n in range(fewest, 2 * fewest) if x.shape[-2] % n == 0), fewest)
     rows = -(-x.shape[-2] // pieces)
     return pad(x, pieces * rows, x.shape[-1]).reshape(*x.shape[:-2], pieces, rows, x.shape[-1])
 

@@ -36,8 +36,9 @@ class Steps:
 
     @functools.cached_property
     def depth(self) -> int:
-        """The rows of a full tile, which takes at most half of a thread's registers."""
-        registers = min(self.choice("tile_registers"), divide_up(self.gpu.limits.registers, 2))
+        """The rows of a full tile, which leaves half of a thread's registers, or 100, for the rest."""
+        limit = self.gpu.limits.registers
+        registers = min(self.choice("tile_registers"), max(limit // 2, limit - 100))
         return registers * 4 // self.problem.dtype.itemsize // _SLOTS
 
     @property
@@ -154,7 +155,9 @@ class Steps:
 
     def _applying(self, team: Team, loops: int = 1) -> Parameters:
         """With as long a chunk as a thread can fetch ahead and scratch can hold."""
-        ahead = self.depth * (2 if team.row_slots * team.column_slots <= self.depth else 1)
+        ahead = _power_of_two_below(self.depth) * (
+            2 if team.row_slots * team.column_slots <= self.depth else 1
+        )
         room = (self.gpu.limits.scratch_bytes - _SPARE_SCRATCH) // self.problem.dtype.itemsize
         chunk = min(ahead * team.column_threads // max(team.row_slots, 4), room // team.rows, 16)
         return team.parameters(chunk=_power_of_two_below(max(chunk, 1)), loops=loops)

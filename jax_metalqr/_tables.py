@@ -122,7 +122,7 @@ class GpuTable(Table, frozen=True):
     CHOICES: ClassVar = {
         "device": ("gpu", "cpu"),
         "method": ("on_chip", "streamed", "lazy", "mixed", "products", "vendor"),
-        "tile_registers": ("32", "64", "128"),
+        "tile_registers": ("32", "64", "128", "144"),
         "panel_width": ("16", "32", "64"),
         "span": ("1", "2", "4", "8"),
         "block": ("32", "64", "128", "256"),

@@ -38,7 +38,7 @@ ad.primitive_jvps[_with_slope_p] = _with_slope_jvp
 
 
 def _terms(q: Array) -> int:
-    """The longest sum in one product. Partial sums then take at most half the memory of Q."""
+    """The longest sum in one product. Partial sums then take at most the memory of Q."""
     return max(1024, 2 * q.shape[-1])
 
 

@@ -16,7 +16,7 @@ from jax_metalqr._matrices import adjoint, product
 
 # The width of a panel, which bounds the work done outside matrix products.
 _PANEL = 32
-# The longest sum inside one product. Partial sums then take half the memory of the input.
+# The longest sum inside one product. Partial sums then take at most the memory of the input.
 _TERMS = 2 * _PANEL
 
 State = TypeVar("State")

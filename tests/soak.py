@@ -11,7 +11,6 @@ import numpy as np
 import psutil
 import targets
 from cases import Case
-from tqdm import tqdm
 
 ROUNDS = 10
 SLACK_BYTES = 16 << 20  # for the allocators' own variation
@@ -55,12 +54,12 @@ def main():
 
     changed, used = 0, []
     with ThreadPoolExecutor(options.threads) as pool:
-        for indices in tqdm(np.array_split(np.arange(options.calls), ROUNDS), disable=None):
+        for indices in np.array_split(np.arange(options.calls), ROUNDS):
             changed += sum(pool.map(changes, indices))
             used.append(memory())
+            print("MB on the host and the device:", *(used[-1] >> 20), flush=True)
     # The first rounds fill caches and pools.
     growth = np.min(used[-2:], axis=0) - np.max(used[:2], axis=0)
-    print("MB after each round, on the host and the device:", *(np.transpose(used) >> 20), sep="\n")
     print(f"{options.calls} calls from {options.threads} threads, {changed} with other bits")
     return bool(changed or growth.max() > SLACK_BYTES)
 
