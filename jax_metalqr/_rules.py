@@ -30,6 +30,7 @@ def features(problem: Problem, cores: int) -> dict[str, float]:
         "complex": problem.dtype.kind == "c",
         "column_bytes": m * size,
         "row_bytes": max(n, problem.q_columns) * size,
+        "padding": math.ceil(n * size / 64) * 64 / (n * size),
         "entries": m * max(n, problem.q_columns),
         "matrix_kilobytes": m * n * size / 1024,
         "aspect": m / n,
