@@ -69,7 +69,7 @@ def _candidates(steps: Steps) -> Iterator[tuple[str, str, str, Parameters]]:
     """(method, rule, backend, parameters), best first."""
     problem, gpu, table = steps.problem, steps.gpu, steps.table
     if problem.operation == "apply":
-        if set(table.barred) <= {"on_chip", "vendor"}:  # the other methods run the same kernels
+        if set(table.barred_kernels) <= {"on_chip"}:  # the other methods run the same kernels
             yield "apply", "it applies reflectors", "apply", _panel_plans.apply(steps)
         return
     for method, rule in table.methods(problem, table.cores_of(gpu)):

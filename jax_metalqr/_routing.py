@@ -41,7 +41,7 @@ def route(problem: Problem, machine: Machine, backend: str | None = None) -> Pla
         return _without_kernels(problem, platform, "no native handler runs here")
     if platform == "cuda":
         plan = gpu_plan(problem, gpu, table=table) if gpu and table else None
-        if plan is None and table and "vendor" in table.barred:
+        if plan is None and problem.operation == "factor" and table and "vendor" in table.barred:
             return Plan("xla", platform, "no kernel takes this problem, and vendor is barred")
         return plan or _without_kernels(problem, platform, "no kernel takes this problem")
     if not (gpu and table):
@@ -131,6 +131,7 @@ def _named(problem: Problem, machine: Machine, backend: str) -> Plan:
     plan = gpu_plan(problem, gpu, backend, table)
     if plan is None:
         shape = f"{problem.rows} x {problem.columns} {problem.dtype}"
-        barred = f"; and table {table.name} bars {', '.join(table.barred)}" * bool(table.barred)
+        kernels = ", ".join(table.barred_kernels)
+        barred = f"; and table {table.name} bars {kernels}" * bool(kernels)
         raise refusal(f"it takes {_gpu_plans.reach(backend)}, not {shape}{barred}")
     return dataclasses.replace(plan, rule="named by the caller").adding(named=1)

@@ -78,7 +78,7 @@ class Table(_Record, frozen=True, kw_only=True):
     source: str
     devices: tuple[str, ...]  # parts of the names of those that it was measured for
     kernels: str  # the digest of the sources of those that it was measured on
-    barred: tuple[str, ...]  # choices that gave wrong results
+    barred: tuple[str, ...]  # methods whose factorizations were wrong
     rules: dict[str, tuple[str, ...]]
 
     def __post_init__(self) -> None:
@@ -90,6 +90,11 @@ class Table(_Record, frozen=True, kw_only=True):
             if not rules or rules[-1].conditions:
                 raise ValueError(f"the last rule for {decision} must have no condition")
         _check_among(self.CHOICES["method"], list(self.barred), "barred")
+
+    @property
+    def barred_kernels(self) -> list[str]:
+        """JAX's own QR can miss the limit on long columns. Ours must not."""
+        return [method for method in self.barred if method != "vendor"]
 
     def holding(self, decision: str, problem: Problem, cores: int) -> Iterator[_rules.Rule]:
         return _rules.holding(self.rules[decision], _rules.features(problem, cores))

@@ -69,10 +69,9 @@ def run(options: argparse.Namespace) -> int:
     report.write(folder, results, table)
     print(report.regret_table(results, "whole plan, held out", "the table before, held out"))
     print(f"\n{results['outcome']}\nTable: {path}\nReport: {folder / 'report.md'}")
-    # JAX's own QR can miss the limit on long columns. Our kernels must not.
-    if ours := [method for method in table.barred if method != "vendor"]:
-        print(f"Barred for wrong results: {', '.join(ours)}. Please send us raw.csv.")
-    return 1 if ours else 0
+    if table.barred_kernels:
+        print(f"Barred for wrong results: {', '.join(table.barred_kernels)}. Please send raw.csv.")
+    return 1 if table.barred_kernels else 0
 
 
 def _tune(subject: Subject, timings: Timings, seconds: float, seed: int) -> tuple[Table, dict]:

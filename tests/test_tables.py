@@ -146,6 +146,13 @@ def test_a_barred_backend_is_refused_by_name_and_does_not_apply_reflectors():
     assert _routing.route(problem(1, 300, 300, "apply"), machine).backend == "xla"
 
 
+def test_barring_jaxs_qr_leaves_its_triangular_solve():
+    machine = _routing.Machine(
+        "cuda", targets.NVIDIA, msgspec.structs.replace(HOPPER, barred=("vendor",))
+    )
+    assert _routing.route(problem(1, 512, 512, "solve"), machine).backend == "vendor"
+
+
 def test_a_gpu_that_was_not_measured_errs_towards_the_whole_grid():
     table = HOPPER.with_rules(method=("lazy if batch_per_core >= 1", "streamed"))
     gpus = (dataclasses.replace(targets.NVIDIA, name=name) for name in ("NVIDIA H100", "NVIDIA X"))
