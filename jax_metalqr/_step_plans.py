@@ -36,7 +36,7 @@ class Steps:
 
     @functools.cached_property
     def depth(self) -> int:
-        """The rows of a full tile, which leaves half of a thread's registers, or 100, for the rest."""
+        """The rows of a full tile. It leaves a thread half of its registers, or 100."""
         limit = self.gpu.limits.registers
         registers = min(self.choice("tile_registers"), max(limit // 2, limit - 100))
         return registers * 4 // self.problem.dtype.itemsize // _SLOTS
@@ -101,18 +101,19 @@ class Steps:
 
     def tree(self, height: int, width: int) -> Parameters:
         """TSQR of a panel. Where full leaves would not fill the GPU, smaller ones end sooner."""
+        depth = _power_of_two_below(self.depth)
         across, slots = max(width // _SLOTS, 1), min(width, _SLOTS)
         most = min(_THREADS // across, 32)  # row threads
         # The root holds the head and the triangles of up to 16 leaves.
-        root = Team(most, across, min(max(divide_up(17 * width, most), 4), self.depth), slots)
-        down = min(max(128 // across, _LEAF_ASPECT * width // self.depth), most)
-        leaf = walker = Team(down, across, self.depth, slots)
+        root = Team(most, across, min(max(divide_up(17 * width, most), 4), depth), slots)
+        down = min(max(128 // across, _LEAF_ASPECT * width // depth), most)
+        leaf = walker = Team(down, across, depth, slots)
         if not self.fills_gpu(height / leaf.rows):
             rows = power_of_two(divide_up(height, root.rows // width - 1))
             rows = max(rows, _LEAF_ASPECT * width)
-            down = power_of_two(divide_up(rows, min(self.depth, 16)))
+            down = power_of_two(divide_up(rows, min(depth, 16)))
             down = min(max(down, 32 // across), most)
-            leaf = Team(down, across, min(divide_up(rows, down), self.depth), slots)
+            leaf = Team(down, across, min(divide_up(rows, down), depth), slots)
             walker = _thin(leaf.rows)
         descent = self._applying(walker) | scoped("root", self._applying(_thin(root.rows)))
         return leaf.parameters() | scoped("root", root.parameters()) | scoped("down", descent)

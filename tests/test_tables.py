@@ -18,7 +18,9 @@ from jax_metalqr._plan import Problem
 from jax_metalqr._tables import CpuTable, GpuTable
 
 CPU, HOPPER = _tables.nearest_to_cpu(), _tables.nearest_to(targets.NVIDIA)
-OWN = msgspec.structs.replace(CPU.with_rules(method=("vendor if rows > 40", "strips")), name="Own")
+OWN = msgspec.structs.replace(CPU, name="Own", barred=()).with_rules(
+    method=("vendor if rows > 40", "strips")
+)
 
 
 def problem(batch, m, n, operation="factor"):

@@ -92,7 +92,7 @@ def _plot_thresholds(curves: list[Record], path: pathlib.Path) -> None:
             axes.plot(curve["steps"], regrets, label=region, **style)
         axes.axvspan(*curve["flat band"], color="green", alpha=0.12, label="flat band")
         axes.axvline(curve["threshold"], color="black", linestyle=":", label="the table's")
-        axes.set_title(textwrap.fill(f"{curve['decision']}: {curve['rule']}", 55), fontsize=10)
+        axes.set_title(textwrap.fill(f"{curve['decision']}: {curve['rule']}", 46), fontsize=10)
         axes.set(xlabel=curve["feature"], ylabel="regret", xscale="log")
         axes.set_ylim(0.999, min(axes.get_ylim()[1], 1.25))
     _finish(figure, path)
