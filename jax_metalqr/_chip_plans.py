@@ -46,12 +46,10 @@ class Design:
     def registers(self) -> int:
         """An estimate of what a thread needs: the tile, a vector, and scalars for each column."""
         rows, columns = self.team.row_slots, self.team.column_slots
-        scalars = (
-            rows * columns
-            + rows
-            + (2 if self.small and self.problem.mode != "raw" else 4) * columns
-            + 6
-        )
+        scalars = rows * columns + rows + (2 if self.small else 4) * columns + 6
+        if self.small and self.problem.mode == "raw":  # it keeps its pivots' scalars for tau
+            pivots = min(self.problem.rows, self.problem.columns)
+            scalars += 2 * divide_up(pivots, self.team.threads)
         scalars += 2 * (self.team.row_threads > 32)  # partial sums
         addresses = 36 if self.staged else 16 if self.small else 22
         return scalars * self.problem.dtype.itemsize // 4 + addresses

@@ -88,6 +88,11 @@ def test_refusals_say_why_and_what_would_work(case, platform, gpu, backend, mess
         route(case, platform, gpu, backend)
 
 
+def test_a_wide_matrix_in_mode_raw_still_fits_the_register_backend():
+    case = Problem("factor", np.dtype("complex64"), None, 1, 1102, "raw")
+    assert route(case, "cuda", H100, "register").backend == "register"
+
+
 def test_a_refusal_reaches_the_caller_before_anything_runs():
     with pytest.raises(ValueError, match="on platform METAL"):
         stablehlo(lambda a: mq.qr(a, backend="cpu"), normal(3, 3), platform="METAL")
