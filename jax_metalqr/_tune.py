@@ -29,11 +29,17 @@ def _minutes(text: str) -> float:
     return minutes
 
 
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is no whole number from 0 up")
+    return int(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", choices=["gpu", "cpu"], help="by default the GPU, if there is one")
     add("--minutes", type=_minutes, default=3, help="roughly how long to take (default 3)")
-    add("--seed", type=int, choices=range(1 << 30), default=0, metavar="N", help="of the shapes")
+    add("--seed", type=_seed, default=0, help="of the shapes")
     add(
         "--output",
         type=pathlib.Path,

@@ -187,3 +187,11 @@ def test_damaged_timings_are_named_and_kept(tune, tmp_path, capsys):
     assert tune() == 2
     assert f"line 2 of {tmp_path / 'raw.csv'}" in capsys.readouterr().err
     assert (tmp_path / "raw.csv").read_text() == text
+
+
+@pytest.mark.parametrize("option", ["--seed=-1", "--minutes=nan"])
+def test_a_bad_number_is_refused_in_a_line(option, capsys):
+    with pytest.raises(SystemExit):
+        main(["tune", option])
+    name, value = option.split("=")
+    assert f"argument {name}: {value} is no" in capsys.readouterr().err.splitlines()[-1]

@@ -99,11 +99,6 @@ class _Search:
 
     def _tidy(self, rules: Rules) -> Rules:
         """Without rules that nothing reaches. Only a method can fail to serve."""
-        rules = tuple(dict.fromkeys(rules))
         if any(np.isnan(losses).any() for losses in self.evidence.losses.values()):
-            return (
-                rules
-                if not rules[-1].conditions
-                else (*rules, next(x for x in rules if not x.conditions))
-            )
+            return (*dict.fromkeys(rules[:-1]), rules[-1])
         return rules[: 1 + next(i for i, rule in enumerate(rules) if not rule.conditions)]
