@@ -63,14 +63,17 @@ def _norms(x: Array, axis: int) -> Array:
 def _has_full_rank(r: Array, rows: int) -> Array:
     """Whether R with unit columns is further from singular than rounding can have moved it.
 
-    Unpivoted QR need not leave a small pivot, so a step of inverse iteration estimates the
-    smallest singular value. The estimate is from above, and sharp where that value stands apart.
+    Unpivoted QR need not leave a small pivot, so inverse iteration estimates the smallest singular
+    value, from above. The start may have no part along that value's vector. Rounding in the first
+    solve then gives it one, the second makes that part dominate, and the third measures it.
     """
-    norms = _norms(r, -2)
-    start = np.random.default_rng(0).standard_normal(r.shape[-1]).astype(norms.dtype)
-    y = _primitives.solve(r, (norms * lax.expand_dims(start, range(r.ndim - 1))).astype(r.dtype))
-    z = mat.times_real(_primitives.solve(r, y, adjoint=True), norms)
-    return _norms(z, -1) * mat.rounding_level(rows, r.dtype) < _norms(y, -1)
+    norms, level = _norms(r, -2), mat.rounding_level(rows, r.dtype)
+    # So small that no square overflows at full rank.
+    start = (level * np.random.default_rng(0).standard_normal(r.shape[-1])).astype(norms.dtype)
+    x = _primitives.solve(r, (norms * lax.expand_dims(start, range(r.ndim - 1))).astype(r.dtype))
+    y = mat.times_real(_primitives.solve(r, x, adjoint=True), norms)
+    z = _primitives.solve(r, mat.times_real(y, norms))
+    return _norms(z, -1) * level < _norms(y, -1)
 
 
 def _prepare(a: Array) -> list[Array]:
