@@ -82,11 +82,13 @@ class Binder {
 [[gnu::flatten]] Call read_call(Operation operation, const ffi::RemainingArgs& operands,
                                 const ffi::RemainingRets& results,
                                 const ffi::Dictionary& attributes) {
-  const bool factor = operation == Operation::kFactor, apply = operation == Operation::kApply;
+  const bool factor = operation == Operation::kFactor, tangents = operation == Operation::kTangents;
   const bool pullback = operation == Operation::kPullback;
-  const size_t inputs = factor ? 1 : apply || pullback ? 3 : 2;
+  const bool reflects = operation == Operation::kApply || operation == Operation::kPseudoInverse;
+  const size_t inputs = factor ? 1 : tangents ? 4 : reflects || pullback ? 3 : 2;
   const size_t cotangents = !pullback ? 0 : operands.size() > inputs + 1 ? 2 : 1;
-  require(operands.size() == inputs + cotangents && results.size() == (factor ? 3 : 2),
+  const size_t outputs = factor || tangents ? 2 : 1;
+  require(operands.size() == inputs + cotangents && results.size() == outputs + 1,
           "wrong number of operands or results");
   const auto operand = [&](size_t i) { return operands.get<ffi::AnyBuffer>(i).value(); };
   const auto result = [&](size_t i) { return *results.get<ffi::AnyBuffer>(i).value(); };
@@ -96,7 +98,8 @@ class Binder {
   Problem& p = call.problem;
   const Binder binder(operand(0), call);
   const ffi::AnyBuffer matrix = operand(pullback ? 0 : inputs - 1);
-  const int64_t m = p.rows = binder.size(matrix, 0), n = p.columns = binder.size(matrix, 1);
+  const int64_t m = p.rows = reflects ? binder.size(operand(0), 1) : binder.size(matrix, 0);
+  const int64_t n = p.columns = binder.size(matrix, 1);
   require(std::min(m, n) > 0 && std::max(m, n) <= kLongestSide,
           "a matrix needs from 1 to 2^30 rows and columns");
   p.operation = operation;
@@ -106,10 +109,12 @@ class Binder {
     require(!(p.positive && p.mode == kRaw), "positive does not go with mode raw");
   } else if (pullback) {
     p.mode = cotangents == 2 ? kReduced : kTriangle;
+  } else if (tangents) {
+    p.mode = binder.size(result(0), 0) > 0 ? kReduced : kTriangle;
   } else {
     p.adjoint = attribute<bool>(attributes, "adjoint");
   }
-  if (apply) {
+  if (reflects) {
     p.reflectors = binder.size(operand(0), 0);
     require(0 < p.reflectors && p.reflectors <= m, "there must be from 1 to `rows` reflectors");
   }
@@ -118,7 +123,7 @@ class Binder {
   if (cotangents == 2) binder.bind(kInput3, operand(inputs));
   if (pullback) binder.bind(kInput4, operand(operands.size() - 1));
   binder.bind(kOutput0, result(0));
-  if (factor) binder.bind(kOutput1, result(1));
+  if (outputs == 2) binder.bind(kOutput1, result(1));
   binder.bind(kWorkspace, result(results.size() - 1));
   return call;
 }

@@ -7,7 +7,7 @@
 //   plan      string   every operation; see plan.h
 //   mode      string   kFactor: "reduced", "complete", "r" or "raw"
 //   positive  bool     kFactor
-//   adjoint   bool     kApply and kSolve
+//   adjoint   bool     kApply, kSolve and kPseudoInverse
 //
 // kPullback's operands end with the cotangent of Q, which may be left out, and that of R.
 #pragma once

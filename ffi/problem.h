@@ -57,6 +57,13 @@ enum class Operation {
   // output0 [rows, columns] = the cotangent of A = input0, whose reduced factors are input1 and
   // input2, from their cotangents input3 and input4. Mode kTriangle has no input3.
   kPullback,
+  // output0 and output1 = the tangents of the reduced factors input1 and input2 of A = input0
+  // [rows, columns], from its tangent input3. Mode kTriangle leaves output0 empty.
+  kTangents,
+  // output0 [reflectors, columns] = R^-1 Q^H B for B = input2 [rows, columns], where input0 and
+  // input1 are kRaw's results for a tall matrix. With `adjoint`, output0 = Q R^-H B, and the two
+  // exchange their shapes. It is all NaN if R is rank-deficient to working precision.
+  kPseudoInverse,
 };
 
 // Of a buffer, without its batch axes.
@@ -75,10 +82,10 @@ struct Problem {
   Operation operation = Operation::kFactor;
   Dtype dtype = Dtype::kFloat32;
   int64_t rows = 0, columns = 0;
-  Mode mode = kReduced;    // kFactor, kPullback
+  Mode mode = kReduced;    // kFactor, kPullback, kTangents
   bool positive = false;   // kFactor
-  int64_t reflectors = 0;  // kApply
-  bool adjoint = false;    // kApply, kSolve
+  int64_t reflectors = 0;  // kApply, kPseudoInverse
+  bool adjoint = false;    // kApply, kSolve, kPseudoInverse
 
   // Of an input or output. One that the problem does not use is an empty vector.
   constexpr BufferShape shape(Slot slot) const {
@@ -90,6 +97,9 @@ struct Problem {
           return mode == kRaw ? BufferShape(n, m) : BufferShape(m, k);
         if (slot == kOutput1) return mode == kRaw ? BufferShape(k) : BufferShape(k, n);
         break;
+      case Operation::kPseudoInverse:
+        if (slot == (adjoint ? kInput2 : kOutput0)) return {reflectors, n};
+        [[fallthrough]];
       case Operation::kApply:
         if (slot == kInput0) return {reflectors, m};
         if (slot == kInput1) return BufferShape(reflectors);
@@ -103,6 +113,11 @@ struct Problem {
         if (slot == kInput0 || slot == kOutput0) return {m, n};
         if (slot == kInput1 || (slot == kInput3 && mode != kTriangle)) return {m, k};
         if (slot == kInput2 || slot == kInput4) return {k, n};
+        break;
+      case Operation::kTangents:
+        if (slot == kInput0 || slot == kInput3) return {m, n};
+        if (slot == kInput1 || (slot == kOutput0 && mode != kTriangle)) return {m, k};
+        if (slot == kInput2 || slot == kOutput1) return {k, n};
         break;
     }
     return BufferShape(0);

@@ -63,11 +63,6 @@ def _lower_for_plugin(lowering: Callable[..., Any], ctx: Any, *operands: Any, **
     return lowering(platform, ctx, *operands, **params)
 
 
-def lowering_of(function: Callable[..., Sequence[Array]]) -> Callable[..., Sequence[Any]]:
-    """A lowering for `define` that runs the same JAX function on every platform."""
-    return lambda platform, *args, **params: mlir.lower_fun(function)(*args, **params)
-
-
 def _result_avals(
     result_shapes: Callable[..., Sequence[Shape]], *avals: _compat.Aval, **params: Any
 ) -> list[_compat.Aval]:

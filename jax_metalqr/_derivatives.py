@@ -1,7 +1,7 @@
 """The derivative rule of `factor`, in every mode.
 
 The tangents of the reduced factors come from a primitive that is linear in dA, and whose transpose
-is a primitive too, so that a backend can run the whole backward pass as one kernel. Both stand for
+is a primitive too, so that a backend can run either pass as one kernel. Both stand for
 `_tangents.reduced_tangents`, which is what higher derivatives differentiate.
 """
 
@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import ad, batching
 
-from jax_metalqr import _batched, _lowering
+from jax_metalqr import _batched, _compat, _lowering
 from jax_metalqr import _matrices as mat
-from jax_metalqr._primitives import factor, factor_p, is_complete
+from jax_metalqr._primitives import factor, factor_p, is_complete, without_unused_q
 from jax_metalqr._tangents import complement_tangent, reduced_tangents
 
 
@@ -31,14 +31,22 @@ def _plain_pullback(
     return jax.linear_transpose(tangents, a)(cotangents)
 
 
+def _plain_tangents(*operands: Array, mode: str, backend: str | None) -> Sequence[Array]:
+    dq, dr = reduced_tangents(*operands, backend=backend)
+    return [dr] if mode == "r" else [dq, dr]
+
+
 tangents_p = _batched.define(
-    "metalqr_tangents", lambda a, q, r, da, **_: [q, r], _batched.lowering_of(reduced_tangents)
+    "metalqr_tangents",
+    lambda a, q, r, da, mode, **_: [r] if mode == "r" else [q, r],
+    functools.partial(_lowering.derivative, "tangents", reduced_tangents),
 )
 pullback_p = _batched.define(
     "metalqr_pullback",
     lambda a, *_, **__: [a],
-    functools.partial(_lowering.pullback, _plain_pullback),
+    functools.partial(_lowering.derivative, "pullback", _plain_pullback),
 )
+_compat.register_dce_rule(tangents_p, without_unused_q)
 
 
 def _jvp_of(function: Callable[..., Sequence[Array]]) -> Callable[..., Any]:
@@ -55,15 +63,17 @@ def _jvp_of(function: Callable[..., Sequence[Array]]) -> Callable[..., Any]:
     return rule
 
 
-def _transpose_tangents(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
-    q_bar, r_bar = cotangents
-    given = [*([] if type(q_bar) is ad.Zero else [q_bar]), ad.instantiate_zeros(r_bar)]
-    return [None, None, None, *pullback_p.bind(*operands[:3], *given, **params)]
+def _transpose_tangents(
+    cotangents: Sequence[Any], *operands: Any, mode: str, backend: str | None
+) -> list[Any]:
+    *q_bar, r_bar = cotangents
+    given = [*(x for x in q_bar if type(x) is not ad.Zero), ad.instantiate_zeros(r_bar)]
+    return [None, None, None, *pullback_p.bind(*operands[:3], *given, backend=backend)]
 
 
 def _transpose_pullback(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
-    tangents = tangents_p.bind(*operands[:3], ad.instantiate_zeros(cotangents[0]), **params)
-    pairs = zip(operands[3:], tangents[3 - len(operands) :], strict=True)
+    da, mode = ad.instantiate_zeros(cotangents[0]), "r" if len(operands) == 4 else "reduced"
+    pairs = zip(operands[3:], tangents_p.bind(*operands[:3], da, mode=mode, **params), strict=True)
     return [None, None, None, *(t if ad.is_undefined_primal(x) else None for x, t in pairs)]
 
 
@@ -71,11 +81,12 @@ def _batch_tangents(operands: Sequence[Array], axes: Sequence[Any], **params: An
     """Many tangents of one factorization, as in `jax.jacfwd`, share its factors without copies."""
     if any(axis is not None for axis in axes[:-1]):
         return _batched.batch(tangents_p, None, operands, axes, **params)
-    return jax.vmap(functools.partial(reduced_tangents, **params), tuple(axes))(*operands), (0, 0)
+    results = jax.vmap(functools.partial(_plain_tangents, **params), tuple(axes))(*operands)
+    return results, [0] * len(results)
 
 
 batching.primitive_batchers[tangents_p] = _batch_tangents
-ad.primitive_jvps[tangents_p] = _jvp_of(reduced_tangents)
+ad.primitive_jvps[tangents_p] = _jvp_of(_plain_tangents)
 ad.primitive_jvps[pullback_p] = _jvp_of(_plain_pullback)
 ad.primitive_transposes[tangents_p] = _transpose_tangents
 ad.primitive_transposes[pullback_p] = _transpose_pullback
@@ -86,7 +97,7 @@ def _complete_jvp(
 ) -> tuple[Sequence[Any], Sequence[Any]]:
     m, n = a.shape[-2:]
     q, r = factor(a, "complete", backend=backend)
-    dq1, dr = tangents_p.bind(a, q[..., :n], r[..., :n, :], da, backend=helper)
+    dq1, dr = tangents_p.bind(a, q[..., :n], r[..., :n, :], da, mode="reduced", backend=helper)
     dq2 = complement_tangent(q, dq1, helper) if n else mat.pad(da, m, m)
     # Not a pad, whose transpose jax-metal cannot convert.
     dr = jnp.concatenate([dr, jnp.zeros_like(r[..., n:, :])], -2)
@@ -110,7 +121,7 @@ def _factor_jvp(
         results, derivatives = _complete_jvp(a, da, positive, backend, helper)
         return list(results), list(derivatives)
     q, r = factor(a, "reduced", positive, backend)
-    dq, dr = tangents_p.bind(a, q, r, da, backend=helper)
+    dq, dr = tangents_p.bind(a, q, r, da, mode="reduced", backend=helper)
     if mode in ("reduced", "complete"):
         return [q, r], [dq, dr]
     if is_complete(mode):

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -116,18 +116,35 @@ def solve(
     return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)
 
 
-def pullback(
+def derivative(
+    operation: Literal["tangents", "pullback"],
     rule: Callable[..., Sequence[Array]],
     platform: str,
     ctx: Context,
     *operands: Any,
     backend: str | None,
+    mode: str = "reduced",
 ) -> Sequence[Any]:
     """`rule` computes the same in plain operations, with solves that take `backend`."""
 
     def plain(_: str, *arrays: Array) -> Sequence[Array]:
-        return rule(*arrays, backend=backend)
+        return rule(*arrays, backend=backend)[-len(ctx.avals_out) :]
 
     a: _compat.Aval = ctx.avals_in[0]
-    problem = problem_of("pullback", a.shape, a.dtype)
+    problem = problem_of(operation, a.shape, a.dtype, mode=mode)
     return _lower(ctx, operands, problem, platform, "xla" if 0 in a.shape else backend, plain)
+
+
+def pseudo_inverse(
+    rule: Callable[..., Sequence[Array]], platform: str, ctx: Context, *operands: Any, adjoint: bool
+) -> Sequence[Any]:
+    """`rule` computes the same from other operations."""
+
+    def plain(_: str, *arrays: Array, adjoint: bool) -> Sequence[Array]:
+        return rule(*arrays, adjoint=adjoint)
+
+    avals: Sequence[_compat.Aval] = ctx.avals_in
+    (*batch, n, m), columns = avals[0].shape, avals[2].shape[-1]
+    problem = problem_of("pseudo_inverse", (*batch, m, columns), avals[0].dtype, reflectors=n)
+    backend = "xla" if 0 in avals[2].shape else None
+    return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)

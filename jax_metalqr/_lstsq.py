@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
-from jax_metalqr import _arguments, _batched, _primitives
+from jax_metalqr import _arguments, _batched, _lowering, _primitives
 from jax_metalqr import _matrices as mat
 from jax_metalqr._batched import Shape
 from jax_metalqr._matrices import product
@@ -51,7 +51,8 @@ def _lstsq(a: Array, b: Array) -> Array:
         x = product(a.mT, b)
     else:
         tall = a if m >= n else mat.adjoint(a)
-        operands = _batched.align(tall, *_prepare_p.bind(tall), b)
+        # The factors count as constants: the product's rule differentiates `tall` itself.
+        operands = _batched.align(tall, *_primitives.factor(lax.stop_gradient(tall), "raw"), b)
         (x,) = _pseudo_inverse_p.bind(*operands, adjoint=m < n)
     return (x[..., 0] if vectors else x).astype(dtype)
 
@@ -76,41 +77,24 @@ def _has_full_rank(r: Array, rows: int) -> Array:
     return _norms(z, -1) * level < _norms(y, -1)
 
 
-def _prepare(a: Array) -> list[Array]:
-    """Reflectors, and R D and the row D for a diagonal D. A deficient rank makes D NaN."""
-    m, n = a.shape[-2:]
-    h, tau = _primitives.factor(a, "raw")
+def _pseudo_inverse(h: Array, tau: Array, b: Array, *, adjoint: bool) -> list[Array]:
+    """P B = R^-1 Q^H B, or P^H B, from mode raw's results for a tall matrix."""
+    n, m = h.shape[-2:]
     r = mat.upper(h[..., :n].mT)
     _, d = mat.scales(r, -2)
     r = mat.times_real(r, d)
-    return [h, tau, r, jnp.where(_has_full_rank(r, m), d, np.nan).astype(a.dtype)]
-
-
-def _prepared_shapes(a: Shape) -> list[Shape]:
-    m, n = a
-    return [(n, m), (n,), (n, n), (1, n)]
-
-
-def _prepare_jvp(primals: Any, _: Any) -> tuple[list[Array], list[Array]]:
-    """The factors count as constants: the product's rule differentiates `a` itself."""
-    factors = _prepare_p.bind(*primals)
-    return factors, [jnp.zeros_like(x) for x in factors]
-
-
-_prepare_p = _batched.define("metalqr_prepare", _prepared_shapes, _batched.lowering_of(_prepare))
-ad.primitive_jvps[_prepare_p] = _prepare_jvp
-
-
-def _pseudo_inverse(
-    a: Array, h: Array, tau: Array, r: Array, d: Array, b: Array, *, adjoint: bool
-) -> list[Array]:
-    """P B = R^-1 Q^H B for a tall `a`, or P^H B."""
-    m, n = a.shape[-2:]
+    d = jnp.where(_has_full_rank(r, m), d, np.nan)
     if adjoint:
-        y = mat.adjoint(_primitives.solve(r, mat.times_real(mat.adjoint(b), d.real)))
+        y = mat.adjoint(_primitives.solve(r, mat.times_real(mat.adjoint(b), d)))
         return [_primitives.apply(h, tau, mat.pad(y, m, b.shape[-1]), adjoint=False)]
     y = _primitives.apply(h, tau, b, adjoint=True)[..., :n, :]
-    return [mat.adjoint(mat.times_real(_primitives.solve(r, mat.adjoint(y), adjoint=True), d.real))]
+    return [mat.adjoint(mat.times_real(_primitives.solve(r, mat.adjoint(y), adjoint=True), d))]
+
+
+def _lower(platform: str, ctx: Any, a: Any, *operands: Any, adjoint: bool) -> Sequence[Any]:
+    """Only the derivative needs `a`."""
+    ctx = ctx.replace(avals_in=ctx.avals_in[1:])
+    return _lowering.pseudo_inverse(_pseudo_inverse, platform, ctx, *operands, adjoint=adjoint)
 
 
 def _product_shapes(a: Shape, *rest: Shape, adjoint: bool) -> list[Shape]:
@@ -140,8 +124,6 @@ def _pseudo_inverse_jvp(
     return [x], [times(right, False)]
 
 
-_pseudo_inverse_p = _batched.define(
-    "metalqr_pseudo_inverse", _product_shapes, _batched.lowering_of(_pseudo_inverse), free_axis=-1
-)
+_pseudo_inverse_p = _batched.define("metalqr_pseudo_inverse", _product_shapes, _lower, free_axis=-1)
 ad.primitive_jvps[_pseudo_inverse_p] = _pseudo_inverse_jvp
 _primitives.transpose_by_adjoint(_pseudo_inverse_p)

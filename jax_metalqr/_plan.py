@@ -13,7 +13,7 @@ from jax_metalqr import _native
 class Problem:
     """A batch of equal problems. `ffi/problem.h` defines the operations."""
 
-    operation: Literal["factor", "apply", "solve", "pullback"]
+    operation: Literal["factor", "apply", "solve", "pullback", "tangents", "pseudo_inverse"]
     dtype: np.dtype  # float32, float64, complex64 or complex128
     batch: int | None  # None where it is not known yet
     rows: int
@@ -38,9 +38,9 @@ class Problem:
         m, n, k = self.rows, self.columns, min(self.rows, self.columns)
         counts = {
             "factor": 2 * k * (m * n - k * k / 3 + m * self.q_columns),
-            "apply": 4 * m * n * self.reflectors,
             "solve": m * n * n,
-            "pullback": 6 * m * n * k,
+            **dict.fromkeys(["apply", "pseudo_inverse"], 4 * m * n * self.reflectors),
+            **dict.fromkeys(["pullback", "tangents"], 6 * m * n * k),
         }
         return counts[self.operation] * (4 if self.dtype.kind == "c" else 1)
 
@@ -50,9 +50,9 @@ class Problem:
         m, n, k = self.rows, self.columns, min(self.rows, self.columns)
         counts = {
             "factor": m * n + k * n + m * self.q_columns,
-            "apply": m * (2 * n + self.reflectors),
             "solve": n * (2 * m + n),
-            "pullback": 6 * m * n,
+            **dict.fromkeys(["apply", "pseudo_inverse"], m * (2 * n + self.reflectors)),
+            **dict.fromkeys(["pullback", "tangents"], 6 * m * n),
         }
         return counts[self.operation]
 

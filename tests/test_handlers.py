@@ -49,12 +49,21 @@ VALID = {
         [f32(2, 6, 4), workspace(2, 16)],
         {"plan": ""},
     ),
+    "tangents": (
+        [f32(2, 6, 4), f32(2, 6, 4), f32(2, 4, 4), f32(2, 6, 4)],
+        [f32(2, 6, 4), f32(2, 4, 4), workspace(2, 16)],
+        {"plan": ""},
+    ),
+    "pseudo_inverse": (
+        [f32(2, 4, 6), f32(2, 4), f32(2, 6, 3)],
+        [f32(2, 4, 3), workspace(2, 16)],
+        {"plan": "", "adjoint": False},
+    ),
 }
 
 
 def operation_of(name):
-    last = name.rpartition("_")[2]
-    return last if last in VALID else "factor"
+    return next((operation for operation in VALID if name.endswith(operation)), "factor")
 
 
 DEFAULT = targets.OnDevice(None)

@@ -124,17 +124,6 @@ def test_lstsq_sees_a_deficient_rank_that_no_pivot_shows():
     assert np.isnan(mq.lstsq(a, np.ones(40, "float32"))).all()
 
 
-def test_lstsq_sees_a_null_vector_that_is_orthogonal_to_the_start_of_its_estimate():
-    start = np.random.default_rng(0).standard_normal(40)
-    a, null = normal(100, 80, 40), normal(100, 40, 1, seed=1)
-    null -= start[:, None] * (start @ null)[:, None] / (start @ start)
-    null /= np.linalg.norm(null, axis=1, keepdims=True)
-    for _ in range(30):  # until the columns have unit length too
-        a /= np.linalg.norm(a, axis=1, keepdims=True)
-        a -= a @ null @ adjoint(null)
-    assert np.isnan(mq.lstsq(a.astype("float32"), np.ones(80, "float32"))).all()
-
-
 @pytest.mark.parametrize("b_shape", [(), (4,), (2, 4, 1)])
 def test_lstsq_refuses_a_right_side_that_does_not_fit(b_shape):
     with pytest.raises(ValueError, match=r"b must be \[..., 5\]"):

@@ -9,26 +9,38 @@ from arrays import normal
 from jax_metalqr import _derivatives, _native
 
 
-def check(pull_back, shape, dtype, with_q):
-    batch, m, n = shape
+def hard_factors(shape, dtype):
+    """A, Q and R. Matrix 3 is NaN."""
+    _, m, n = shape
     a = normal(*shape, dtype=dtype) + 2 * max(m, n) ** 0.5 * np.eye(m, n, dtype=dtype)
     a[0] = a[0][:, np.arange(n) // 2]  # dead pivots between live ones
     a[1:2] = 0
-    # A dead pivot that only the errors of two nearly equal columns account for.
-    a[4:5, :, 1] = a[4:5, :, 0] + a[4:5, :, 1] / 200
-    a[4:5, :, 2] = (a[4:5, :, 1] - a[4:5, :, 0]) * 200 + a[4:5, :, 2] * 100 * np.finfo(dtype).eps
+    if n > 2:  # a dead pivot that only the errors of two nearly equal columns account for
+        a[4:5, :, 1] = a[4:5, :, 0] + a[4:5, :, 1] / 200
+        noise = a[4:5, :, 2] * 100 * np.finfo(dtype).eps
+        a[4:5, :, 2] = (a[4:5, :, 1] - a[4:5, :, 0]) * 200 + noise
     a[2:3] *= np.logspace(8, -8, n)
     q, r = (x.astype(dtype) for x in np.linalg.qr(a))
     a[3:4] = q[3:4] = np.nan
+    return a, q, r
+
+
+def assert_columns_agree(actual, expected):
+    """For derivatives at `hard_factors`."""
+    actual, expected, index = np.asarray(actual), np.asarray(expected), np.arange(len(actual))
+    error, size = (abs(x[index != 3]).max(1) for x in (actual - expected, expected))
+    condition = np.where(index == 4, 200, 1)[index != 3, None]
+    assert (error <= 300 * condition * np.finfo(actual.dtype).eps * size).all()
+    assert np.isnan(actual[index == 3]).all()
+
+
+def check(pull_back, shape, dtype, with_q):
+    a, q, r = hard_factors(shape, dtype)
     cotangents = [normal(*x.shape, dtype=dtype, seed=1) for x in ([q, r] if with_q else [r])]
     (expected,) = jax.jit(_derivatives._plain_pullback, static_argnames="backend")(
         a, q, r, *cotangents, backend=None
     )
-    actual, clean = np.asarray(pull_back(a, q, r, *cotangents)), np.arange(batch) != 3
-    error, size = (abs(x[clean]).max(1) for x in (actual - expected, np.asarray(expected)))
-    condition = np.where(np.arange(batch) == 4, 200, 1)[clean, None]
-    assert (error <= 300 * condition * np.finfo(dtype).eps * size).all()
-    assert np.isnan(actual[~clean]).all()
+    assert_columns_agree(pull_back(a, q, r, *cotangents), expected)
 
 
 @pytest.mark.parametrize(

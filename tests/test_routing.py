@@ -61,6 +61,11 @@ def test_a_mac_gives_large_calls_to_the_gpu(shape):
         (problem(9, 8, 8, operation="pullback"), "cuda", H100, "pullback"),
         (problem(9, 99, 99, operation="pullback"), "cuda", H100, "vendor"),
         (problem(9, 99, 99, operation="pullback"), "cpu", MAC, "cpu"),
+        (problem(9, 8, 8, operation="tangents"), "cuda", H100, "vendor"),
+        (problem(9, 999, 999, operation="tangents"), "cpu", MAC, "cpu"),
+        (problem(9, 99, 1, operation="pseudo_inverse"), "cuda", H100, "vendor"),
+        (problem(9, 99, 1, operation="pseudo_inverse"), "cpu", MAC, "cpu"),
+        (problem(9, 999, 999, operation="pseudo_inverse"), "cpu", MAC, "xla"),
     ],
 )
 def test_default_backend(case, platform, gpu, backend):

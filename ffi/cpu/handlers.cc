@@ -36,7 +36,9 @@ std::vector<Target> cpu_targets() {
   return {{"metalqr_cpu", "cpu", {{"execute", handler<Operation::kFactor>}}},
           {"metalqr_cpu_apply", "cpu", {{"execute", handler<Operation::kApply>}}},
           {"metalqr_cpu_solve", "cpu", {{"execute", handler<Operation::kSolve>}}},
-          {"metalqr_cpu_pullback", "cpu", {{"execute", handler<Operation::kPullback>}}}};
+          {"metalqr_cpu_pullback", "cpu", {{"execute", handler<Operation::kPullback>}}},
+          {"metalqr_cpu_tangents", "cpu", {{"execute", handler<Operation::kTangents>}}},
+          {"metalqr_cpu_pseudo_inverse", "cpu", {{"execute", handler<Operation::kPseudoInverse>}}}};
 }
 
 }  // namespace metalqr

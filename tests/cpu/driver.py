@@ -8,7 +8,7 @@ from jax_metalqr import _native
 
 # In the order of ffi/problem.h and shaders/params.h.
 INPUT_SLOTS = 5
-OPERATIONS = ["factor", "apply", "solve", "pullback"]
+OPERATIONS = ["factor", "apply", "solve", "pullback", "tangents", "pseudo_inverse"]
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 MODES = ["reduced", "complete", "r", "raw"]
 KERNELS = [None, *_native.CPU_KERNELS]
@@ -42,6 +42,17 @@ class Driver:
         mode, q_bar = ("reduced", cotangents[0]) if len(cotangents) == 2 else ("r", a[:, :0])
         inputs = [a, q, r, q_bar, cotangents[-1]]
         return self._call("pullback", a, inputs, [a.shape[1:], (0,)], threads, mode)[0]
+
+    def tangents(self, a, q, r, da, mode, threads=3):
+        shapes = [(0,) if mode == "r" else q.shape[1:], r.shape[1:]]
+        return self._call("tangents", a, [a, q, r, da], shapes, threads, mode)[mode == "r" :]
+
+    def pseudo_inverse(self, h, tau, b, adjoint, threads=3):
+        (count, n, m), columns = h.shape, b.shape[2]
+        like = np.empty((count, m, columns), b.dtype)
+        shapes = [(m if adjoint else n, columns), (0,)]
+        options = {"reflectors": n, "adjoint": adjoint}
+        return self._call("pseudo_inverse", like, [h, tau, b], shapes, threads, **options)[0]
 
     def _call(
         self,

@@ -10,8 +10,10 @@ import cases
 import numpy as np
 import pytest
 import test_cpu
+import test_pseudo_inverse
 import test_pullback
 import test_solve
+import test_tangents
 from cases import Case
 from driver import Driver
 from numpy.testing import assert_array_equal
@@ -125,6 +127,18 @@ def test_pull_back(kernels, shape, dtype, with_q):
     test_pullback.check(kernels.pull_back, shape, dtype, with_q)
 
 
+def test_tangents(kernels):
+    for shape, dtype, mode in test_tangents.CASES:
+        if np.prod(shape) * min(shape[1:]) < 30 * kernels.work:
+            test_tangents.check(kernels.tangents, shape, dtype, mode)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_pseudo_inverses(kernels, adjoint):
+    for shape, columns, dtype in test_pseudo_inverse.CASES:
+        test_pseudo_inverse.check(kernels.pseudo_inverse, shape, columns, dtype, adjoint)
+
+
 @pytest.mark.parametrize("dtype", cases.DTYPES)
 @pytest.mark.parametrize("shape", [(2101, 1), (2101, 2), (1, 2101)])
 def test_pull_back_of_the_thinnest(kernels, shape, dtype):
@@ -145,14 +159,16 @@ def test_threads_change_no_bit(kernels, count, m, n):
 
 
 @pytest.mark.parametrize(("m", "n"), [(140, 140), (4200, 19), (70, 300), (70_000, 2)])
-def test_threads_that_share_a_pullback_or_a_solve_change_no_bit(kernels, m, n):
+def test_threads_that_share_a_derivative_or_a_solve_change_no_bit(kernels, m, n):
     a = cases.matrices(Case(m, n), ["nearly collinear"])
     q, r = np.linalg.qr(a)
     triangle = cases.matrices(Case(n, n), ["LAPACK upper"])
 
     def bits(threads):
         pulled = kernels.pull_back(a, q, r, q[:, ::-1], r[:, ::-1], threads=threads)
-        results = np.stack([pulled, kernels.solve(triangle, a, False, threads)])
+        tangents = kernels.tangents(a, q, r, a[:, ::-1], "reduced", threads)
+        solved = kernels.solve(triangle, a, False, threads)
+        results = np.concatenate([pulled, *tangents, solved], axis=None)
         assert np.isfinite(results).all()
         return results.tobytes()
 

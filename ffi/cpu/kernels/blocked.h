@@ -28,6 +28,12 @@ class Blocked {
   }
 
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
+    apply(p, batch, threads, [](int64_t, const Strips<T>&, auto reflect) { reflect(); });
+  }
+
+  // Calls work(matrix, strips, reflect) for each group of C, where reflect() applies Q or Q^H.
+  template <typename Work>
+  static void apply(const Problem& p, const Batch& batch, const Threads& threads, Work work) {
     const Groups<T> groups(p.columns);
     const int64_t panels = ceil_div(p.reflectors, kW);
     const double flops = 4.0 * p.rows * p.reflectors * (p.columns + kW);
@@ -40,7 +46,10 @@ class Blocked {
         BlockUpdate<T>::make_t(h.panel(number), x.tau + number * kW);
         h.ready(number).raise();
       } else {
-        apply_group(x, p.adjoint, h, {groups, number - panels, p.rows, workspace});
+        const Group<T> group(groups, number - panels, p.rows, workspace);
+        group.load(x.c);
+        work(matrix, group.strips, [&] { apply_group(p, h, group); });
+        group.store(x.product);
       }
     };
     run(steps, batch, threads, step);
@@ -102,7 +111,8 @@ class Blocked {
   static void factor_group(const Shape& s, const Factors<T>& f, const Reflectors<T>& reflectors,
                            const Group<T>& group) {
     X units[kGroupStrips];
-    group.load_scaled(f.a, units);
+    group.load(f.a);
+    group.scale(s.m, units);
     reflectors.triangularize(group);
     for (int i = 0; i < group.strips.count; ++i) {
       V* const strip = group.strips[i];
@@ -146,15 +156,14 @@ class Blocked {
     group.store(q);
   }
 
-  static void apply_group(const Operands<T>& x, bool adjoint, const Reflectors<T>& reflectors,
+  static void apply_group(const Problem& p, const Reflectors<T>& reflectors,
                           const Group<T>& group) {
     X units[kGroupStrips];
-    group.load_scaled(x.c, units);
-    reflectors.apply(reflectors.panels(), adjoint, group.strips);
+    group.scale(p.rows, units);
+    reflectors.apply(reflectors.panels(), takes_adjoint_of_q(p), group.strips);
     for (int i = 0; i < group.strips.count; ++i) {
-      multiply_columns<T>(group.strips[i], x.c.rows, units[i]);
+      multiply_columns<T>(group.strips[i], p.rows, units[i]);
     }
-    group.store(x.product);
   }
 };
 

@@ -149,7 +149,7 @@ template <typename T>
 class Columns {
  public:
   static void factor(const Shape& s, const Batch& batch, const Threads& threads) {
-    const auto work = [&](int64_t index, const ColumnCopy<T>& x) {
+    const auto work = [&](int64_t index, const ColumnCopy<T>& x, T*) {
       const Factors<T> f(s, batch, index);
       x.load(f.a);
       x.factor(s, s.raw ? f.tau : x.tau, x.signs, x.units);
@@ -158,30 +158,38 @@ class Columns {
       x.form_q(s, x.tau, x.signs);
       x.store(f.q);
     };
-    for_each_matrix(batch, threads, s.m, s.k, max(s.n, s.q_columns), work);
+    const int64_t n = max(s.n, s.q_columns);
+    for_each_matrix(batch, threads, {s.m, s.k, n, ColumnCopy<T>::passes(s.k, n)}, work);
   }
 
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
-    const auto work = [&](int64_t index, const ColumnCopy<T>& x) {
+    const auto work = [&](int64_t index, const ColumnCopy<T>& x, T*) {
       const Operands<T> operands(p, batch, index);
       x.load(operands.c);
       x.apply(p, operands.h.data, p.rows, operands.tau, x.units);
       x.store(operands.product);
     };
-    for_each_matrix(batch, threads, p.rows, p.reflectors, p.columns, work);
+    const int64_t passes = ColumnCopy<T>::passes(p.reflectors, p.columns);
+    for_each_matrix(batch, threads, {p.rows, p.reflectors, p.columns, passes}, work);
   }
 
- private:
-  // Calls work(index, workspace) for each matrix, in which k reflectors meet m x n entries.
+  // In each matrix, k reflectors meet m x n entries.
+  struct Sizes {
+    int64_t m, k, n, passes, spare = 0;
+  };
+
+  // Calls work(index, workspace, `spare` more entries) for each matrix.
   template <typename Work>
-  static void for_each_matrix(const Batch& batch, const Threads& available, int64_t m, int64_t k,
-                              int64_t n, Work work) {
-    const double each = cost<T>(tuning::kColumnSlowdown * 4.0 * m * k * n, m * n);
+  static void for_each_matrix(const Batch& batch, const Threads& available, const Sizes s,
+                              Work work) {
+    const double each =
+        cost<T>(tuning::kColumnSlowdown * 4.0 * s.m * s.k * s.n, s.m * s.n + s.spare);
     const Threads threads = available.worth(batch.count * each, batch.count);
-    const Arrays<T> workspaces(threads.size(), ColumnCopy<T>::size(m, n));
+    const int64_t size = ColumnCopy<T>::size(s.m, s.n);
+    const Arrays<T> workspaces(threads.size(), size + s.spare);
     for_each_item(threads, batch.count, each, [&](int64_t index, int worker) {
-      Prefetcher ahead(ColumnCopy<T>::passes(k, n), batch, index + 1, 1);
-      work(index, ColumnCopy<T>(m, n, workspaces[worker], ahead));
+      Prefetcher ahead(s.passes, batch, index + 1, 1);
+      work(index, ColumnCopy<T>(s.m, s.n, workspaces[worker], ahead), workspaces[worker] + size);
     });
   }
 };

@@ -7,8 +7,10 @@
 #include "ffi/cpu/kernels/columns.h"
 #include "ffi/cpu/kernels/lanes.h"
 #include "ffi/cpu/kernels/one_row.h"
+#include "ffi/cpu/kernels/pseudo_inverse.h"
 #include "ffi/cpu/kernels/pullback.h"
 #include "ffi/cpu/kernels/solve.h"
+#include "ffi/cpu/kernels/tangents.h"
 #include "ffi/cpu/kernels/tsqr.h"
 #include "ffi/cpu/variants.h"
 
@@ -51,29 +53,42 @@ void factor(const Shape& s, const Batch& batch, const Threads& threads, FactorKe
   }
 }
 
+// Operation::kApply or kPseudoInverse.
 template <typename T>
 void apply(const Problem& p, const Batch& batch, const Threads& threads) {
+  const bool few = 2 * p.columns <= kWidth<T>;
   if (suits_lanes<T>(batch, p.rows * (p.columns + p.reflectors))) {
     Lanes<T>::apply(p, batch, threads);
-  } else if (2 * p.columns <= kWidth<T>) {
-    Columns<T>::apply(p, batch, threads);
+  } else if (p.operation == Operation::kPseudoInverse) {
+    (few ? PseudoInverse<T>::by_columns : PseudoInverse<T>::by_strips)(p, batch, threads);
   } else {
-    Blocked<T>::apply(p, batch, threads);
+    few ? Columns<T>::apply(p, batch, threads) : Blocked<T>::apply(p, batch, threads);
   }
+}
+
+template <typename T, template <typename, bool> class Kernel>
+void differentiate(const Problem& p, const Batch& batch, const Threads& threads) {
+  const bool lanes = suits_lanes<T>(batch, 2 * p.rows * p.columns);
+  (lanes ? Kernel<T, true>::run : Kernel<T, false>::run)(p, batch, threads);
 }
 
 template <typename T>
 void run_typed(const Problem& p, const Batch& batch, const Threads& threads, FactorKernel kernel) {
-  if (p.operation == Operation::kApply) return apply<T>(p, batch, threads);
-  if (p.operation == Operation::kSolve) {
-    const bool lanes = suits_lanes<T>(batch, (p.rows + p.columns) * p.columns);
-    return (lanes ? solve<T, true> : solve<T, false>)(p, batch, threads);
+  switch (p.operation) {
+    case Operation::kFactor:
+      return factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads, kernel);
+    case Operation::kApply:
+    case Operation::kPseudoInverse:
+      return apply<T>(p, batch, threads);
+    case Operation::kSolve: {
+      const bool lanes = suits_lanes<T>(batch, (p.rows + p.columns) * p.columns);
+      return (lanes ? solve<T, true> : solve<T, false>)(p, batch, threads);
+    }
+    case Operation::kPullback:
+      return differentiate<T, Pullback>(p, batch, threads);
+    case Operation::kTangents:
+      return differentiate<T, Tangents>(p, batch, threads);
   }
-  if (p.operation == Operation::kPullback) {
-    const bool lanes = suits_lanes<T>(batch, 2 * p.rows * p.columns);
-    return (lanes ? Pullback<T, true>::run : Pullback<T, false>::run)(p, batch, threads);
-  }
-  factor<T>({p.rows, p.columns, p.mode, p.positive}, batch, threads, kernel);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 // unblocked algorithms then treat as numbers. No lane reads another.
 #pragma once
 
+#include "ffi/cpu/kernels/triangle.h"
 #include "ffi/cpu/kernels/unblocked.h"
 
 namespace metalqr::cpu::VARIANT {
@@ -21,15 +22,16 @@ struct LaneLoops {
     for (int64_t i = 0; i < size; ++i) x[i] = x[i] * factor;
   }
 
-  template <bool kAdd, bool kSum, int kColumns>
-  static INLINE void sweep(V* c, int64_t stride, int64_t from, int64_t to, const V* v,
-                           const V (&w)[kColumns], const V* u, V (&sums)[kColumns]) {
-    const auto piece = [&](int64_t end, V(&sum)[kColumns]) INLINED {
-      UNROLL for (int k = 0; k < kColumns; ++k) sum[k] = V(0);
+  // An entry of v and u is a vector like those of c, or one number for all its lanes.
+  template <bool kAdd, bool kSum, int kColumns, typename Y, typename Z>
+  static INLINE void sweep(Y* c, int64_t stride, int64_t from, int64_t to, const Z* v,
+                           const Y (&w)[kColumns], const Z* u, Y (&sums)[kColumns]) {
+    const auto piece = [&](int64_t end, Y(&sum)[kColumns]) INLINED {
+      UNROLL for (int k = 0; k < kColumns; ++k) sum[k] = Y(0);
       for (; from < end; ++from) {
-        const V v_entry = v[from], u_entry = u[from];
+        const Y v_entry = splat<Y>(v[from]), u_entry = splat<Y>(u[from]);
         UNROLL for (int k = 0; k < kColumns; ++k) {
-          V x = c[k * stride + from];
+          Y x = c[k * stride + from];
           if constexpr (kAdd) c[k * stride + from] = x = add_product(x, v_entry, w[k]);
           if constexpr (kSum) sum[k] = add_conj_product(sum[k], u_entry, x);
         }
@@ -37,7 +39,7 @@ struct LaneLoops {
     };
     piece(min(to, from + kSumPiece), sums);
     while (from < to) {
-      V more[kColumns];
+      Y more[kColumns];
       piece(min(to, from + kSumPiece), more);
       UNROLL for (int k = 0; k < kColumns; ++k) sums[k] = sums[k] + more[k];
     }
@@ -77,21 +79,34 @@ class Lanes {
                  zero_at + 1, work);
   }
 
+  // Operation::kApply or kPseudoInverse.
   static void apply(const Problem& p, const Batch& batch, const Threads& threads) {
+    using Solver = Triangle<V, LaneLoops<T>>;
+    const bool inverts = p.operation == Operation::kPseudoInverse;
     const int m = p.rows, n = p.columns, k = p.reflectors, ld = m | 1;
-    const int h_at = ld * n, tau_at = h_at + ld * k, units_at = tau_at + k;
-    const Layout c(m, n, [&](int i, int j) { return j * ld + i; });
-    const Layout h(k, m, [&](int j, int i) { return h_at + j * ld + i; });
+    const int h_at = ld * n, tau_at = h_at + ld * k, units_at = tau_at + k, spare_at = units_at + n;
+    const auto place_of = [ld](int i, int j) { return j * ld + i; };
+    const Layout c(rows_of(p, kInput2), n, place_of), product(rows_of(p, kOutput0), n, place_of);
+    const Layout h(k, m, [&](int j, int i) { return h_at + place_of(i, j); });
     const Layout tau(1, k, [&](int, int j) { return tau_at + j; });
 
     const auto work = [&](const Set& set, V* x, Prefetcher& ahead) {
+      const Algorithms matrices{x, ld, m, ahead};
       h.load(set, kInput0, x);
       tau.load(set, kInput1, x);
       c.load(set, kInput2, x);
-      Algorithms{x, ld, m, ahead}.apply(p, x + h_at, ld, x + tau_at, x + units_at);
-      c.store(set, kOutput0, x);
+      if (inverts) {
+        const Solver r{x + h_at, ld, k, x + spare_at, ahead};
+        r.prepare(m);
+        r.pseudo_inverse(matrices, p, x + h_at, ld, x + tau_at, x + units_at);
+      } else {
+        matrices.apply(p, x + h_at, ld, x + tau_at, x + units_at);
+      }
+      product.store(set, kOutput0, x);
     };
-    for_each_set(batch, threads, 4.0 * m * n * k, Algorithms::passes(k, n), units_at + n, work);
+    for_each_set(batch, threads, 4.0 * m * n * k,
+                 (inverts ? Solver::passes : Algorithms::passes)(k, n),
+                 spare_at + inverts * Solver::kSpareColumns * k, work);
   }
 
  private:

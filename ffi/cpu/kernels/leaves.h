@@ -38,7 +38,8 @@ class StripLeaves {
     for (int64_t g = 0; g < groups_.count; ++g) {
       const Group<T> group(groups_, g, a.rows, workspaces_[leaf.worker]);
       Real<V> group_units[kGroupStrips];
-      group.load_scaled(a, group_units);
+      group.load(a);
+      group.scale(a.rows, group_units);
       h.triangularize(group);
       for (int i = 0; i < group.strips.count; ++i) {
         const int64_t column = (group.first + i) * kW;

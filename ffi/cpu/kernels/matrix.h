@@ -84,7 +84,16 @@ struct Factors {
   }
 };
 
-// One matrix's buffers for Operation::kApply.
+[[gnu::flatten]] inline int64_t rows_of(const Problem& p, Slot slot) {
+  return p.shape(slot).sizes[0];
+}
+
+// The pseudo-inverse is R^-1 Q^H.
+inline bool takes_adjoint_of_q(const Problem& p) {
+  return p.adjoint != (p.operation == Operation::kPseudoInverse);
+}
+
+// One matrix's buffers for Operation::kApply and kPseudoInverse.
 template <typename T>
 struct Operands {
   Matrix<T> h, c, product;
@@ -92,8 +101,9 @@ struct Operands {
 
   Operands(const Problem& p, const Batch& batch, int64_t index)
       : h(Matrix<T>::dense(matrix_at<T>(batch, kInput0, index), p.rows, p.reflectors, true)),
-        c(Matrix<T>::dense(matrix_at<T>(batch, kInput2, index), p.rows, p.columns)),
-        product(Matrix<T>::dense(matrix_at<T>(batch, kOutput0, index), p.rows, p.columns)),
+        c(Matrix<T>::dense(matrix_at<T>(batch, kInput2, index), rows_of(p, kInput2), p.columns)),
+        product(Matrix<T>::dense(matrix_at<T>(batch, kOutput0, index), rows_of(p, kOutput0),
+                                 p.columns)),
         tau(matrix_at<T>(batch, kInput1, index)) {}
 };
 

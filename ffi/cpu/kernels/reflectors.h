@@ -40,12 +40,11 @@ struct Group {
   }
   void load(const Matrix<T>& matrix) const { Copy<T>::load(part_of(matrix), strips); }
 
-  // Also divides each column by its unit_for, and keeps those in `units`, one vector for a strip.
-  void load_scaled(const Matrix<T>& matrix, Real<Row<T>>* units) const {
-    load(matrix);
+  // Divides each column by its unit_for, and keeps those in `units`, one vector for a strip.
+  void scale(int64_t rows, Real<Row<T>>* units) const {
     for (int s = 0; s < strips.count; ++s) {
-      units[s] = unit_for(largest_in_lanes(strips[s], matrix.rows));
-      multiply_columns<T>(strips[s], matrix.rows, 1 / units[s]);
+      units[s] = unit_for(largest_in_lanes(strips[s], rows));
+      multiply_columns<T>(strips[s], rows, 1 / units[s]);
     }
   }
 

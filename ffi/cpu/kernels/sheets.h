@@ -109,7 +109,16 @@ class SheetAlgebra {
 
   // C += A B. The terms are summed first, so a product taken in pieces has a short chain of sums.
   static NOINLINE void add_product_to(const S& c, const S& a, const S& b) {
-    if (a.columns > 0) add_rows<kTileVectors>(c, a, b, 0);
+    if (a.columns > 0) add_rows<false, kTileVectors>(c, a, b, 0);
+  }
+
+  // C += conj(A) B.
+  static NOINLINE void add_conj_product_to(const S& c, const S& a, const S& b) {
+    if constexpr (!kIsComplex<T>) {
+      add_product_to(c, a, b);
+    } else if (a.columns > 0) {
+      add_rows<true, kTileVectors>(c, a, b, 0);
+    }
   }
 
   // The sum of the vectors term(i) over `rows` rows. Not for `kAcross`, nor is the next.
@@ -168,19 +177,19 @@ class SheetAlgebra {
   // A tile's sums take half of the registers.
   static constexpr int kTileVectors = kRegisters / 2 / kReals<T> / kTileColumns;
 
-  template <int kVectors>
+  template <bool kConjugate, int kVectors>
   static INLINE void add_rows(const S c, const S a, const S b, int64_t i) {
     for (; i + (kVectors - 1) * S::kRowsPerVector < c.rows; i += kVectors * S::kRowsPerVector) {
       int64_t j = 0;
       for (; j + kTileColumns <= c.columns; j += kTileColumns) {
-        add_tile<kVectors, kTileColumns>(c, a, b, i, j);
+        add_tile<kConjugate, kVectors, kTileColumns>(c, a, b, i, j);
       }
-      for (; j < c.columns; ++j) add_tile<kVectors, 1>(c, a, b, i, j);
+      for (; j < c.columns; ++j) add_tile<kConjugate, kVectors, 1>(c, a, b, i, j);
     }
-    if constexpr (kVectors > 1) add_rows<kVectors / 2>(c, a, b, i);
+    if constexpr (kVectors > 1) add_rows<kConjugate, kVectors / 2>(c, a, b, i);
   }
 
-  template <int kVectors, int kColumns>
+  template <bool kConjugate, int kVectors, int kColumns>
   static INLINE void add_tile(const S& c, const S& a, const S& b, int64_t top, int64_t left) {
     V sum[kColumns][kVectors];
     UNROLL for (int j = 0; j < kColumns; ++j) {
@@ -193,8 +202,10 @@ class SheetAlgebra {
           a.vector(top + v * S::kRowsPerVector, l);
       UNROLL for (int j = 0; j < kColumns; ++j) {
         const V factor = b.factor(l, left + j);
-        UNROLL for (int v = 0; v < kVectors; ++v) sum[j][v] =
-            add_product(sum[j][v], column[v], factor);
+        UNROLL for (int v = 0; v < kVectors; ++v) {
+          sum[j][v] = kConjugate ? add_conj_product(sum[j][v], column[v], factor)
+                                 : add_product(sum[j][v], column[v], factor);
+        }
       }
     } while (++l < a.columns);
     UNROLL for (int j = 0; j < kColumns; ++j) {

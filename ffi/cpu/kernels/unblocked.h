@@ -16,6 +16,9 @@ template <typename Z, typename Loops>
 struct Unblocked {
   using X = Real<Z>;
 
+  // Columns. Each keeps two entries in registers.
+  static constexpr int kBlock = kIsComplex<Z> && kRegisters < 32 ? 2 : 4;
+
   // The product of the reflectors from `first` up to `end`, or its adjoint.
   struct Product {
     const Z* h;
@@ -93,14 +96,12 @@ struct Unblocked {
   NOINLINE void apply(const Problem& p, const Z* h, int64_t h_stride, const Z* tau,
                       Z* units) const {
     scale_columns(p.columns, units);
-    multiply({h, h_stride, tau, 0, p.reflectors, p.adjoint}, p.columns);
+    multiply({h, h_stride, tau, 0, p.reflectors, takes_adjoint_of_q(p)}, p.columns);
     for (int64_t j = 0; j < p.columns; ++j) Loops::multiply(column(j), rows, real(units[j]));
   }
 
  private:
   using Limits = Range<typename Loops::R>;
-  // Columns. Each keeps two entries in registers.
-  static constexpr int kBlock = kIsComplex<Z> && kRegisters < 32 ? 2 : 4;
 
   void scale_columns(int64_t columns, Z* units) const {
     for (int64_t j = 0; j < columns; ++j) {
