@@ -102,7 +102,32 @@ def apply(
 
     avals: Sequence[_compat.Aval] = ctx.avals_in
     problem = problem_of("apply", avals[2].shape, avals[2].dtype, reflectors=avals[1].shape[-1])
-    return _lower(ctx, operands, problem, platform, backend, plain, adjoint=adjoint)
+    plan = plan_for(problem, platform, backend)
+
+    def multiply(c: Any) -> Sequence[Any]:
+        return _lower(ctx, [*operands[:2], c], problem, platform, plan, plain, adjoint=adjoint)
+
+    # Matrix products do not scale C, as the other kernels do.
+    by_products = plan.backend == "xla" or "block" in plan.parameters
+    return _on_scaled_columns(multiply, ctx, operands[2]) if by_products else multiply(operands[2])
+
+
+def _on_scaled_columns(
+    linear: Callable[[Any], Sequence[Any]], ctx: Context, c: Any
+) -> Sequence[Any]:
+    """Emits a linear map of the columns of `c`, which keeps their shape, far from overflow."""
+
+    def scale(c: Array) -> list[Array]:
+        unit, inverse = mat.scales(c, -2)
+        return [mat.times_real(c, inverse), unit]
+
+    aval: _compat.Aval = ctx.avals_out[0]
+    units = _compat.with_core_shape(
+        aval, aval.ndim - 2, (1, aval.shape[-1]), jnp.finfo(aval.dtype).dtype
+    )
+    c, unit = mlir.lower_fun(scale)(ctx.replace(avals_in=[aval], avals_out=[aval, units]), c)
+    undo = mlir.lower_fun(mat.times_real, multiple_results=False)
+    return undo(ctx.replace(avals_in=[aval, units]), *linear(c), unit)
 
 
 def solve(

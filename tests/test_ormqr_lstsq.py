@@ -7,6 +7,7 @@ from arrays import adjoint, assert_same, normal, stablehlo
 from jax.test_util import check_grads
 
 import jax_metalqr as mq
+from jax_metalqr import _primitives
 
 
 @pytest.mark.parametrize("left", [True, False])
@@ -27,6 +28,28 @@ def test_ormqr_takes_only_as_many_reflectors_as_tau_has(count):
     a = normal(6, 4)
     h, tau = np.linalg.qr(a, "raw")
     assert_same(mq.ormqr(h.T, tau[:count], np.eye(6)), np.linalg.qr(a[:, :count], "complete").Q)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("backend", [None, "xla"])
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_q_times_columns_at_the_ends_of_the_range(dtype, backend):
+    a = normal(2100, 130, dtype=dtype) / 2100**0.5
+    a[0] = 30 * a[0] + 2
+    a /= np.linalg.norm(a, axis=0)
+    h, tau = np.linalg.qr(a, "raw")
+    scales = np.resize(np.float32([3e38, 1e-30]), 130)
+    r = np.asarray(_primitives.apply(h, tau, a * scales, adjoint=True, backend=backend))
+    assert_same((r.astype("complex128") / scales).astype("complex64"), np.triu(h.T) + 0j, 1e-5)
+
+
+@pytest.mark.parametrize(("columns", "scaled"), [(3, False), (300, True)])
+def test_xla_scales_what_a_gpu_multiplies_by_products(columns, scaled):
+    shapes = [(4000, 300), (300,), (4000, columns)]
+    text = stablehlo(
+        mq.ormqr, *(jax.ShapeDtypeStruct(s, "float32") for s in shapes), platform="cuda"
+    )
+    assert ("block=" in text) == ("stablehlo.reduce" in text) == scaled
 
 
 def test_ormqr_is_differentiable_in_c_and_says_where_it_is_not():
