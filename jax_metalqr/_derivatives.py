@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching
 from jax_metalqr import _batched, _compat, _lowering
 from jax_metalqr import _matrices as mat
 from jax_metalqr._primitives import factor, factor_p, is_complete, without_unused_q
-from jax_metalqr._tangents import complement_tangent, reduced_tangents
+from jax_metalqr._tangents import complete_tangent, reduced_tangents
 
 
 def _plain_pullback(
@@ -98,10 +98,9 @@ def _complete_jvp(
     m, n = a.shape[-2:]
     q, r = factor(a, "complete", backend=backend)
     dq1, dr = tangents_p.bind(a, q[..., :n], r[..., :n, :], da, mode="reduced", backend=helper)
-    dq2 = complement_tangent(q, dq1, helper) if n else mat.pad(da, m, m)
+    dq = complete_tangent(q, dq1, helper) if n else mat.pad(da, m, m)
     # Not a pad, whose transpose jax-metal cannot convert.
     dr = jnp.concatenate([dr, jnp.zeros_like(r[..., n:, :])], -2)
-    dq = jnp.concatenate([dq1, dq2], -1)
     if positive and n:
         return mat.make_positive(q, r, like=r), mat.make_positive(dq, dr, like=r)
     return (q, r), (dq, dr)

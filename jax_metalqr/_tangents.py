@@ -125,22 +125,26 @@ def _with_real_diagonal(x: Array) -> Array:
     return jnp.where(mat.offsets(x) == 0, x.real.astype(x.dtype), x) if jnp.iscomplexobj(x) else x
 
 
-def complement_tangent(q: Array, dq1: Array, backend: str | None) -> Array:
-    """dQ2 of a tall matrix's complete Q = [Q1 Q2], with LAPACK's signs.
+def complete_tangent(q: Array, dq1: Array, backend: str | None) -> Array:
+    """The tangent of a tall matrix's complete Q = [Q1 Q2], with LAPACK's signs, from that of Q1.
 
     The reflectors make Q2 - E2 = (Q1 - E1) Z^H, where [E1 E2] = I and Z (Q11 - I) = Q21
     (arXiv 2409.13374). With C = Q2^H dQ1 and W = Q1^H dQ1, its derivative is
 
         dQ2 = -Q1 C^H + Q2 (C Z^H - Z C^H - Z W Z^H).
 
-    That keeps Q unitary for any Z, so dead pivots of Q11 - I may be left out too.
+    That keeps Q unitary for any Z, so dead pivots of Q11 - I may be left out too. Here C and Z
+    have n rows of zeros on top, which spares XLA copies of Q2.
     """
     n = dq1.shape[-1]
-    q1, q2 = q[..., :n], q[..., n:]
-    shifted = q1[..., :n, :] - mat.identity_like(q1[..., :n, :])
+    q1 = q[..., :n]
+    identity, below = mat.identity_like(q1), mat.offsets(q1)[..., :1] <= -n
+    shifted = (q1 - identity)[..., :n, :]
     g, s = factor(shifted, "reduced", backend=backend)
     f = _Factors(shifted, g, s, backend)
-    z = product(f.divide(q1[..., n:, :]), adjoint(f.q))
-    c, w = product(adjoint(q2), dq1), product(adjoint(q1), dq1)
-    turned = product(product(q2, c - product(z, w)), adjoint(z))
-    return turned - product(q1 + product(q2, z), adjoint(c))
+    z = product(f.divide(jnp.where(below, q1, 0)), adjoint(f.q))
+    w_over_c = product(adjoint(q), dq1)
+    c, w = jnp.where(below, w_over_c, 0), w_over_c[..., :n, :]
+    turned = product(product(q, c - product(z, w)), adjoint(z))
+    tilted = product(product(q, -identity - z), adjoint(c))
+    return turned + tilted + jnp.concatenate([dq1, jnp.zeros_like(q[..., n:])], -1)
