@@ -78,8 +78,11 @@ def _transpose_pullback(cotangents: Sequence[Any], *operands: Any, **params: Any
 
 
 def _batch_tangents(operands: Sequence[Array], axes: Sequence[Any], **params: Any) -> Any:
-    """Many tangents of one factorization, as in `jax.jacfwd`, share its factors without copies."""
-    if any(axis is not None for axis in axes[:-1]):
+    """Many tangents of one factorization, as in `jax.jacfwd`, share its factors without copies.
+
+    But the CPU's kernel is twice as fast on copies. A wrong guess of the device costs only time.
+    """
+    if any(axis is not None for axis in axes[:-1]) or jax.default_backend() == "cpu":
         return _batched.batch(tangents_p, None, operands, axes, **params)
     results = jax.vmap(functools.partial(_plain_tangents, **params), tuple(axes))(*operands)
     return results, [0] * len(results)

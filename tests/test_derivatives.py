@@ -76,7 +76,11 @@ def test_hessian_through_scan_and_checkpoint():
     assert_same(hessian(mq.qr), hessian(jnp.linalg.qr), 1e-8)
 
 
-def test_jacobians_agree_with_jax():
+@pytest.mark.parametrize("guess", ["cpu", "gpu"])
+def test_jacobians_agree_with_jax(guess, monkeypatch):
+    jax.clear_caches()
+    monkeypatch.setattr(jax, "default_backend", lambda: guess)
+
     def jacobians(qr):
         return jax.jit(lambda x: (jax.jacfwd(qr)(x), jax.jacrev(qr)(x)))(normal(2, 4, 3))
 
