@@ -65,10 +65,11 @@ def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int =
     With `probes`, so many random mixtures stand for the columns: quicker, and less sharp.
     """
 
+    def mixtures(size: int) -> np.ndarray:
+        return random_matrices((size, probes), "float64") / size**0.5 if probes else np.eye(size)
+
     def probed(x: np.ndarray) -> np.ndarray:
-        if not probes:
-            return x
-        return x @ random_matrices((x.shape[1], probes), "float64") / x.shape[1] ** 0.5
+        return x @ mixtures(x.shape[1]) if probes else x
 
     q, r = factors(result, mode)
     if np.tril(r, -1).any() or not all(np.isfinite(x).all() for x in result):
@@ -82,7 +83,7 @@ def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int =
         worst = [abs(r.conj().T @ probed(r) - columns.conj().T @ probed(columns)).max() / 2, 0]
     else:
         residual = np.linalg.norm(q @ probed(r) - probed(columns), axis=0).max()
-        worst = [residual, abs(q.conj().T @ probed(q) - probed(np.eye(q.shape[1]))).max()]
+        worst = [residual, abs(q.conj().T @ probed(q) - mixtures(q.shape[1])).max()]
     return np.nan_to_num(worst, nan=np.inf, posinf=np.inf) / np.finfo(a.dtype).eps
 
 
