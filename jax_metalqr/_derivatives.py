@@ -31,8 +31,10 @@ def _plain_pullback(
     return jax.linear_transpose(tangents, a)(cotangents)
 
 
-def _plain_tangents(*operands: Array, mode: str, backend: str | None) -> Sequence[Array]:
-    dq, dr = reduced_tangents(*operands, backend=backend)
+def _plain_tangents(
+    a: Array, q: Array, r: Array, da: Array, *, mode: str, backend: str | None
+) -> Sequence[Array]:
+    dq, dr = reduced_tangents(a, q, r, da, backend)
     return [dr] if mode == "r" else [dq, dr]
 
 

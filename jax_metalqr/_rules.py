@@ -35,6 +35,7 @@ def features(problem: Problem, cores: int) -> dict[str, float]:
         "matrix_kilobytes": m * n * size / 1024,
         "aspect": m / n,
         "q_columns": problem.q_columns,
+        "raw": problem.mode == "raw",
         "width": width,
         "batch_width": batch * width,
         "call_gigaflops": batch * problem.flops / 1e9,

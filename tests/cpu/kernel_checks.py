@@ -127,7 +127,7 @@ def test_pull_back(kernels, shape, dtype, with_q):
     test_pullback.check(kernels.pull_back, shape, dtype, with_q)
 
 
-def test_tangents(kernels):
+def test_forward_mode(kernels):
     for shape, dtype, mode in test_tangents.CASES:
         if np.prod(shape) * min(shape[1:]) < 30 * kernels.work:
             test_tangents.check(kernels.tangents, shape, dtype, mode)
