@@ -58,6 +58,14 @@ def factors(result: Sequence[np.ndarray], mode: str) -> tuple[np.ndarray | None,
     return None if mode == "r" else wide[0], wide[-1]
 
 
+def _exact_inner(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """U^H V, rounded once, for columns of norm up to about 2. In a plain product, a long sum of
+    equal terms errs by more than a factorization may. On this grid, sums below 8 are exact."""
+    coarse_u, coarse_v = (np.round(x * 2**25) / 2**25 for x in (u, v))
+    rest = coarse_u.conj().T @ (v - coarse_v) + (u - coarse_u).conj().T @ v
+    return coarse_u.conj().T @ coarse_v + rest
+
+
 def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int = 0) -> np.ndarray:
     """Of one matrix's factors, in units of eps: the worst column's residual, and the largest entry
     of Q^H Q - I. With no Q, they are the residual of R^H R, and zero.
@@ -71,6 +79,10 @@ def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int =
     def probed(x: np.ndarray) -> np.ndarray:
         return x @ mixtures(x.shape[1]) if probes else x
 
+    def gram(x: np.ndarray) -> np.ndarray:
+        double = np.finfo(a.dtype).bits == 64
+        return _exact_inner(x, probed(x)) if double else x.conj().T @ probed(x)
+
     q, r = factors(result, mode)
     if np.tril(r, -1).any() or not all(np.isfinite(x).all() for x in result):
         return np.full(2, np.inf)
@@ -80,10 +92,10 @@ def errors(a: np.ndarray, result: Sequence[np.ndarray], mode: str, probes: int =
         size[size == 0] = 1
         columns, r = columns / size, r / size
     if q is None:
-        worst = [abs(r.conj().T @ probed(r) - columns.conj().T @ probed(columns)).max() / 2, 0]
+        worst = [abs(gram(r) - gram(columns)).max() / 2, 0]
     else:
         residual = np.linalg.norm(q @ probed(r) - probed(columns), axis=0).max()
-        worst = [residual, abs(q.conj().T @ probed(q) - mixtures(q.shape[1])).max()]
+        worst = [residual, abs(gram(q) - mixtures(q.shape[1])).max()]
     return np.nan_to_num(worst, nan=np.inf, posinf=np.inf) / np.finfo(a.dtype).eps
 
 
