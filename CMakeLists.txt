@@ -61,10 +61,11 @@ endfunction()
 # `tune` times only factorizations, so a table outlives changes to the other operations.
 define_digest(GPU_DIGEST
   OF shaders/*.h shaders/*.metal ffi/backends/*.h ffi/backends/*.cc
-  EXCEPT shaders/derivative.* shaders/narrow.* shaders/pullback.* shaders/rows.*
-         shaders/small_apply.* shaders/solve.* shaders/substitute.* shaders/tangents.*
-         shaders/triangle.* shaders/vectors.* ffi/backends/*apply.* ffi/backends/derivative.*
-         ffi/backends/encoders.* ffi/backends/rows.* ffi/backends/solve.*)
+  EXCEPT shaders/derivative.* shaders/narrow.* shaders/passes.* shaders/pivots.* shaders/pullback*
+         shaders/rows.* shaders/small_apply.* shaders/solve.* shaders/substitute.*
+         shaders/tangents.* shaders/triangle.* shaders/vectors.* ffi/backends/*apply.*
+         ffi/backends/derivative.* ffi/backends/encoders.* ffi/backends/pullback.*
+         ffi/backends/rows.* ffi/backends/solve.*)
 define_digest(CPU_DIGEST OF ffi/cpu/*.h ffi/cpu/*.cc)
 
 add_subdirectory(ffi/cpu)

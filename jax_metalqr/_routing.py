@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jax_metalqr import _gpu_plans, _native
+from jax_metalqr import _derivative_plans, _gpu_plans, _native
 from jax_metalqr._plan import Gpu, Plan, Problem
 from jax_metalqr._tables import CpuTable, GpuTable
 
@@ -89,6 +89,8 @@ def gpu_plan(
     """The plan on a GPU, or None if no kernel takes the problem."""
     if problem.operation in ("factor", "apply"):
         return _gpu_plans.plan(problem, gpu, backend, table)
+    if problem.operation in ("pullback", "tangents"):
+        return _derivative_plans.plan(problem, gpu)
     if backend is None and problem.columns > _WIDEST_SOLVE:
         return None
     # The other operations have no parameters.

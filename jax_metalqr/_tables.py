@@ -20,7 +20,7 @@ from jax_metalqr._plan import Gpu, Problem
 FORMAT = 1
 
 # For the digests of released kernels, that of later ones for which their tables still hold.
-_CARRIED_OVER = {"f92dffa200d2": "718af1725ad1"}
+_CARRIED_OVER = dict.fromkeys(["f92dffa200d2", "718af1725ad1"], "b2c9545e273e")
 
 Weight = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Registers = Annotated[int, msgspec.Meta(ge=32, le=255)]

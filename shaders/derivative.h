@@ -1,161 +1,124 @@
 // What pullback.metal and tangents.metal share: their operands in scratch, and the dead pivots.
 //
-// A threadgroup owns several matrices, which lie in scratch, padded with zeros to M x N. A thread
-// owns one row of each quantity of one matrix. Each barrier comes between writing rows and reading
-// other threads' rows, or the reverse.
+// A threadgroup owns several matrices of M x N, which lie in scratch. A thread owns one row of each
+// quantity of one matrix. Each barrier comes between writing rows and reading other threads' rows,
+// or the reverse.
 #pragma once
 
 #include "context.h"
-#include "rows.h"
+#include "passes.h"
+#include "pivots.h"
 
 template <typename T, int M, int N, int K>
 struct Workspace {
   Block<T, M, N> y;
   Block<T, M, K> q;
-  Block<T, N, K> r;  // transposed
+  Block<T, N, K> r;  // transposed, and without its zeros
   Block<T, K, N> b;
   Block<T, M, K> a;
-  Pack<T, 4> pivots[K / 4];  // zero where dead
+  Divisors<T, K> pivots;
 };
 
-// Four entries of a row of a threadgroup's matrices. Neighbouring threads get neighbouring ones.
-struct Quad {
-  int matrix, row, pack;
-  bool exists;  // in the batch, and not only in the padding
+// They lie an odd multiple of 16 bytes apart, so that neighbouring matrices use different banks.
+template <typename W, typename T>
+INLINE SHARED W* workspace_at(Context<T> c, int matrix) {
+  constexpr int kPitch = sizeof(W) / 16 | 1;
+  return reinterpret_cast<SHARED W*>(reinterpret_cast<SHARED Pack<T>*>(c.scratch) +
+                                     matrix * kPitch);
+}
+
+// A threadgroup's part of the batch, and a thread's row.
+template <typename W>
+struct Job {
+  SHARED W* own;
+  long first;
+  int matrices, row;
+  bool owns_row;
 };
 
-template <int Rows, int Columns>
-INLINE Quad quad_number(int number, int matrices, int rows) {
-  const int matrix = number / (Rows * Columns / 4), row = number / (Columns / 4) % Rows;
-  return {matrix, row, number % (Columns / 4), matrix < matrices && row < rows};
-}
-
-// `Aligned` says that `columns` is a multiple of four.
-template <bool Aligned, typename T>
-INLINE Pack<T, 4> fetch(const DEVICE T* matrices, int rows, int columns, Quad e) {
-  Pack<T, 4> entries = {};
-  if (!e.exists) return entries;
-  const DEVICE T* from = matrices + ((e.matrix * rows + e.row) * columns + 4 * e.pack);
-  if (Aligned) return *reinterpret_cast<const DEVICE Pack<T, 4>*>(from);
-  UNROLL for (int j = 0; j < 4; ++j) {
-    if (4 * e.pack + j < columns) entries.at[j] = from[j];
-  }
-  return entries;
-}
-
-// Fills the workspaces from A, Q, R, Y and B in input0 to input4, starting at matrix `first`. Y is
-// as wide as A or as Q, or absent.
-template <int Threads, int Matrices, int YColumns, bool HasB, bool Aligned, typename T, int M,
-          int N, int K>
-INLINE void stage(CONSTANT Params& p, Context<T> c, long first, int matrices,
-                  SHARED Workspace<T, M, N, K>* all) {
-  const int m = p.rows, n = p.columns, k = smaller(m, n), y_columns = HasB ? k : n;
-  constexpr int kY = larger(YColumns, K);
-  constexpr int kQuads = Matrices * K * larger(M, N) / 4;
-  // The loads of this many steps are in flight together, in up to 80 registers.
-  constexpr int kSteps = smaller(divide_up(kQuads, Threads), 16 / sizeof(T));
-  ROLLED for (int start = c.index; start < kQuads; start += kSteps * Threads) {
-    Pack<T, 4> a[kSteps], q[kSteps], y[kSteps], r[kSteps], b[kSteps];
-    UNROLL for (int step = 0; step < kSteps; ++step) {
-      const Quad left = quad_number<M, K>(start + step * Threads, matrices, m);
-      const Quad right = quad_number<K, N>(start + step * Threads, matrices, k);
-      a[step] = fetch<Aligned>(c.input0 + first * m * n, m, n, left);
-      q[step] = fetch<Aligned>(c.input1 + first * m * k, m, k, left);
-      r[step] = fetch<Aligned>(c.input2 + first * k * n, k, n, right);
-      const Quad whole = quad_number<M, kY>(start + step * Threads, matrices, m);
-      if (YColumns > 0)
-        y[step] = fetch<Aligned>(c.input3 + first * m * y_columns, m, y_columns, whole);
-      if (HasB) b[step] = fetch<Aligned>(c.input4 + first * k * n, k, n, right);
+// Fills the workspaces from A, Q, R, Y and B in input0 to input4. Y is as wide as A or as Q, or
+// absent.
+template <int Threads, int Matrices, int YColumns, bool HasB, typename T, int M, int N, int K>
+INLINE void stage(Context<T> c, Job<Workspace<T, M, N, K>> job) {
+  using W = Workspace<T, M, N, K>;
+  using Left = Pass<T, Threads, Matrices, M, K>;
+  using Right = Pass<T, Threads, Matrices, K, N>;
+  using Whole = Pass<T, Threads, Matrices, M, larger(YColumns, K)>;
+  constexpr int kTurns = larger(larger(Left::kTurns, Right::kTurns), Whole::kTurns);
+  // The loads of this many turns are in flight together, in up to 80 registers.
+  constexpr int kMost = 64 / sizeof(T) / larger(Left::kWidth, Right::kWidth);
+  constexpr int kInFlight = divide_up(kTurns, divide_up(kTurns, kMost));
+  UNROLL for (int start = 0; start < kTurns; start += kInFlight) {
+    typename Left::Piece a[kInFlight], q[kInFlight];
+    typename Right::Piece r[kInFlight], b[kInFlight];
+    typename Whole::Piece y[kInFlight];
+    UNROLL for (int e = 0; e < kInFlight; ++e) {
+      const Spot left = spot_of<Left>(c.index, start + e, job.matrices);
+      const Spot whole = spot_of<Whole>(c.index, start + e, job.matrices);
+      Spot right = spot_of<Right>(c.index, start + e, job.matrices);
+      a[e] = fetch<Left, N>(c.input0, job.first, left);
+      q[e] = fetch<Left>(c.input1, job.first, left);
+      if (YColumns > 0) y[e] = fetch<Whole>(c.input3, job.first, whole);
+      if (HasB) b[e] = fetch<Right>(c.input4, job.first, right);
+      right.exists &= right.row < right.column + Right::kWidth;
+      r[e] = fetch<Right>(c.input2, job.first, right);
     }
-    UNROLL for (int step = 0; step < kSteps; ++step) {
-      const Quad left = quad_number<M, K>(start + step * Threads, matrices, m);
-      const Quad right = quad_number<K, N>(start + step * Threads, matrices, k);
-      if (left.matrix < matrices) {
-        all[left.matrix].a.at[left.row][left.pack] = a[step];
-        all[left.matrix].q.at[left.row][left.pack] = q[step];
-      }
-      const Quad whole = quad_number<M, kY>(start + step * Threads, matrices, m);
-      if (YColumns > 0 && whole.matrix < matrices) {
-        all[whole.matrix].y.at[whole.row][whole.pack] = y[step];
-      }
-      if (right.matrix < matrices) {
-        if (HasB) all[right.matrix].b.at[right.row][right.pack] = b[step];
-        UNROLL for (int j = 0; j < 4; ++j) {
-          set_entry(all[right.matrix].r.at[4 * right.pack + j], right.row, r[step].at[j]);
+    gpu::simd_barrier();  // or else the compiler moves each load to its store
+    UNROLL for (int e = 0; e < kInFlight; ++e) {
+      const Spot left = spot_of<Left>(c.index, start + e, job.matrices);
+      const Spot whole = spot_of<Whole>(c.index, start + e, job.matrices);
+      const Spot right = spot_of<Right>(c.index, start + e, job.matrices);
+      if (left.exists) *piece_of<Left>(&workspace_at<W>(c, left.matrix)->a, left) = a[e];
+      if (left.exists) *piece_of<Left>(&workspace_at<W>(c, left.matrix)->q, left) = q[e];
+      if (YColumns > 0 && whole.exists)
+        *piece_of<Whole>(&workspace_at<W>(c, whole.matrix)->y, whole) = y[e];
+      if (HasB && right.exists)
+        *piece_of<Right>(&workspace_at<W>(c, right.matrix)->b, right) = b[e];
+      UNROLL for (int j = 0; j < Right::kWidth; ++j) {
+        if (right.exists && right.row <= right.column + j) {
+          set_entry(workspace_at<W>(c, right.matrix)->r.at[right.column + j], right.row,
+                    r[e].at[j]);
         }
       }
     }
   }
 }
 
-// Writes `rows` x `columns` of each `y`, or of each `b`. `Width` is `columns` with its padding.
-template <int Threads, bool FromB, int Width, bool Aligned, typename T, int M, int N, int K>
-INLINE void drain(DEVICE T* results, int rows, int columns, int matrices,
-                  const SHARED Workspace<T, M, N, K>* all, int index) {
-  constexpr int kRows = FromB ? K : M;
-  for (int number = index; number < matrices * kRows * Width / 4; number += Threads) {
-    const Quad e = quad_number<kRows, Width>(number, matrices, rows);
-    if (!e.exists) continue;
-    const SHARED Pack<T, 4>* row = FromB ? all[e.matrix].b.at[e.row] : all[e.matrix].y.at[e.row];
-    const Pack<T, 4> entries = row[e.pack];
-    DEVICE T* to = results + ((e.matrix * rows + e.row) * columns + 4 * e.pack);
-    if (Aligned) *reinterpret_cast<DEVICE Pack<T, 4>*>(to) = entries;
-    UNROLL for (int j = 0; j < 4; ++j) {
-      if (!Aligned && 4 * e.pack + j < columns) to[j] = entries.at[j];
-    }
+// Writes `Columns` columns of each `y`, or of each `b`.
+template <int Threads, int Matrices, bool FromB, int Columns, typename T, int M, int N, int K>
+INLINE void drain(Context<T> c, DEVICE T* batch, Job<Workspace<T, M, N, K>> job) {
+  using Out = Pass<T, Threads, Matrices, FromB ? K : M, Columns>;
+  UNROLL for (int turn = 0; turn < Out::kTurns; ++turn) {
+    const Spot at = spot_of<Out>(c.index, turn, job.matrices);
+    if (!at.exists) continue;
+    SHARED Workspace<T, M, N, K>* w = workspace_at<Workspace<T, M, N, K>>(c, at.matrix);
+    *reinterpret_cast<DEVICE typename Out::Piece*>(address_of<Out, Columns>(batch, job.first, at)) =
+        *(FromB ? piece_of<Out>(&w->b, at) : piece_of<Out>(&w->y, at));
   }
 }
 
-template <int Width, typename T>
-INLINE void read_row(THREAD T* x, const SHARED Pack<T, 4>* row) {
-  UNROLL for (int p = 0; p < Width / 4; ++p) {
-    const Pack<T, 4> entries = row[p];
-    UNROLL for (int j = 0; j < 4; ++j) x[4 * p + j] = entries.at[j];
-  }
-}
-
-template <int Width, typename T>
-INLINE void write_row(SHARED Pack<T, 4>* row, const THREAD T* x) {
-  UNROLL for (int p = 0; p < Width / 4; ++p) {
-    row[p] = Pack<T, 4>{{x[4 * p], x[4 * p + 1], x[4 * p + 2], x[4 * p + 3]}};
-  }
-}
-
-// x = x R^-T, over live pivots.
-template <typename T, int M, int N, int K>
-INLINE void divide_by_transpose(THREAD T* x, const SHARED Workspace<T, M, N, K>* w) {
-  UNROLL for (int j = K - 1; j >= 0; --j) {
-    const Real<T> pivot = real_part(entry(w->pivots, j));
-    x[j] = pivot == 0 ? scalar<T>(0) : quotient(x[j], pivot);
-    add_row<K>(x, -x[j], w->r.at[j], 0, j);
-  }
-}
-
-// The next two are the tests of _dead_pivots in jax_metalqr/_tangents.py. This is its e_jl.
+// The e_jl of pivots.h.
 template <int Level, typename T, int M, int N, int K>
 INLINE Real<T> rounding_error(const SHARED Workspace<T, M, N, K>* w, int j, int l) {
-  const Real<T> level = Real<T>(Level) / Real<T>(1L << (sizeof(Real<T>) == 4 ? 23 : 52));
   Real<T> error = 0;
   ROLLED for (int first = 0; first < M; first += 4) {
-    UNROLL for (int i = first; i < first + 4; ++i) {
-      const Real<T> weight = level * magnitude(entry(w->q.at[i], j));
+    UNROLL for (int e = 0; e < 4; ++e) {
+      const int i = first + e;
+      if (e > (M - 1) % 4 && i >= M) break;
+      const Real<T> weight = in_eps<T>(Level) * magnitude(entry(w->q.at[i], j));
       error += weight * magnitude(entry(w->a.at[i], l));
-      if (i < K) error += weight * magnitude(entry(w->r.at[l], i));
+      if (i <= l) error += weight * magnitude(entry(w->r.at[l], i));
     }
   }
   return error;
 }
 
-// Whether pivot j, whose own error is `own`, is lost in the errors that it inherits.
+// Whether pivot j is lost in the errors that it inherits.
 template <int Level, typename T, int M, int N, int K>
-INLINE bool inherits_too_much(const SHARED Workspace<T, M, N, K>* w, int j, Real<T> own) {
-  const Real<T> root_of_eps =
-      sizeof(Real<T>) == 4 ? Real<T>(3.4526698e-4f) : Real<T>(1) / (1 << 26);
-  const Real<T> pivot = magnitude(entry(w->pivots, j));
-  if (pivot == 0 || !(pivot * root_of_eps <= own)) return false;
+INLINE bool inherits_too_much(const SHARED Workspace<T, M, N, K>* w, int j) {
   T inverse[K];
   UNROLL for (int l = 0; l < K; ++l) inverse[l] = scalar<T>(l == j ? 1 : 0);
-  divide_by_transpose(inverse, w);
+  divide_by_transpose(inverse, &w->r, &w->pivots);
   Real<T> sum = 0;
   ROLLED for (int l = 0; l <= j; ++l) {
     sum = add_square(rounding_error<Level>(w, j, l) * magnitude(inverse[0]), sum);
@@ -164,18 +127,42 @@ INLINE bool inherits_too_much(const SHARED Workspace<T, M, N, K>* w, int j, Real
   return sum >= 1;
 }
 
-// Sets the pivots, for a thread that owns row i of `w`, if any. It takes three barriers.
-template <int Level, typename T, int M, int N, int K>
-INLINE void find_pivots(SHARED Workspace<T, M, N, K>* w, int i, bool owns_row, int k) {
-  const bool owns_pivot = owns_row && i < k;
+// Stages the threadgroup's matrices and finds their pivots. It ends with a barrier.
+template <int M, int N, int Threads, int Matrices, int Level, int YColumns, bool HasB, typename T>
+INLINE auto start_job(CONSTANT Params& p, Context<T> c) {
+  using W = Workspace<T, M, N, smaller(M, N)>;
+  const long first = c.group * Matrices;
+  const int matrices = p.batch - first < Matrices ? static_cast<int>(p.batch - first) : Matrices;
+  const int matrix = unsigned(c.index) / M, i = unsigned(c.index) % M;
+  SHARED W* w = workspace_at<W>(c, matrix < matrices ? matrix : 0);
+  const Job<W> job = {w, first, matrices, i, matrix < matrices};
+  stage<Threads, Matrices, YColumns, HasB>(c, job);
+  gpu::scratch_barrier();
+
+  const bool owns_pivot = job.owns_row && i < N;
   const Real<T> own = owns_pivot ? rounding_error<Level>(w, i, i) : 0;
-  if (owns_row && i < K) {
-    const Real<T> pivot = real_part(entry(w->r.at[i], i));
-    set_entry(w->pivots, i, scalar<T>(gpu::fabs(pivot) <= own ? 0 : pivot));
+  const Real<T> pivot = owns_pivot ? unless_within(own, real_part(entry(w->r.at[i], i))) : 0;
+  if (owns_pivot) set_pivot(&w->pivots, i, pivot);
+  gpu::scratch_barrier();
+  const bool lost = may_inherit(pivot, own) && inherits_too_much<Level>(w, i);
+  gpu::scratch_barrier();
+  if (lost) set_pivot(&w->pivots, i, 0);
+  gpu::scratch_barrier();
+  return job;
+}
+
+// x += row i of Q, or of conj(Q), times the first K rows of `rows`.
+template <int Width, bool Conjugated, typename Block, typename T, int M, int N, int K>
+INLINE void add_q_times(THREAD T* x, const SHARED Workspace<T, M, N, K>* w, int i,
+                        const SHARED Block* rows) {
+  ROLLED for (int pack = 0; pack < K / 4; ++pack) {
+    const Pack<T, 4> q = w->q.at[i][pack];
+    UNROLL for (int l = 0; l < 4; ++l) {
+      add_row<Width>(x, Conjugated ? conjugate(q.at[l]) : q.at[l], rows->at[4 * pack + l]);
+    }
   }
-  gpu::scratch_barrier();
-  const bool lost = owns_pivot && inherits_too_much<Level>(w, i, own);
-  gpu::scratch_barrier();
-  if (lost) set_entry(w->pivots, i, scalar<T>(0));
-  gpu::scratch_barrier();
+  UNROLL for (int l = K / 4 * 4; l < K; ++l) {
+    const T q = entry(w->q.at[i], l);
+    add_row<Width>(x, Conjugated ? conjugate(q) : q, rows->at[l]);
+  }
 }

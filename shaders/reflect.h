@@ -64,12 +64,7 @@ INLINE T collect(const THREAD Tile& tile, const SHARED Mailbox<Tile>* box,
 // The value of the lane that holds this thread's rows of column j, where columns are not spread.
 template <typename Tile, typename U>
 INLINE U from_column(const THREAD Tile& tile, int j, U value) {
-  constexpr int kWidth = Tile::kColumnThreads;
-  if constexpr (kWidth == 1) {
-    return value;
-  } else {
-    return from_lane(value, (tile.index & 31 & -kWidth) | (j & (kWidth - 1)));
-  }
+  return from_neighbour<Tile::kColumnThreads>(tile.index, j, value);
 }
 
 // w(c) = the sum of conj(v(i + Shift)) tile(i, c) over the thread's own slots [Top, End).

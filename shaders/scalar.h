@@ -125,6 +125,16 @@ INLINE Complex<R> from_lane(Complex<R> x, int lane) {
   return {gpu::shuffle(x.re, lane), gpu::shuffle(x.im, lane)};
 }
 
+// The value of lane j, modulo `Width`, in the run of `Width` lanes that holds thread `index`.
+template <int Width, typename T>
+INLINE T from_neighbour(int index, int j, T value) {
+  if constexpr (Width == 1) {
+    return value;
+  } else {
+    return from_lane(value, (index & 31 & -Width) | (j & (Width - 1)));
+  }
+}
+
 template <typename R>
 INLINE R from_lane_xor(R x, int mask) {
   return gpu::shuffle_xor(x, mask);

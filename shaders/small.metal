@@ -173,25 +173,6 @@ INLINE void form_q(THREAD Tile& tile, const SHARED Pack<T>* stash) {
   }
 }
 
-// Which matrices a thread works on.
-template <typename T>
-struct Assignment {
-  long first;    // of its SIMD-group
-  int count;     // how many of the SIMD-group's are in the batch
-  int position;  // of its team's among them
-  SHARED T* stage;
-};
-
-// Where a team reads or writes its matrix of `batch`. A team past the batch's end gets matrix 0.
-template <typename R, bool Staged, typename T, typename Pointer>
-INLINE auto own_matrix(Assignment<T> job, Pointer batch) {
-  if constexpr (Staged) {
-    return job.stage + job.position * R::kPitch;
-  } else {
-    return batch + (job.position < job.count ? job.first + job.position : 0) * R::kSize;
-  }
-}
-
 template <typename Tile, int Threads, int Staging, int Stash, int Rows, int Columns,
           int StageLength, int Form, bool Positive, typename T>
 INLINE void small(CONSTANT Params& p, Context<T> c) {
@@ -206,12 +187,7 @@ INLINE void small(CONSTANT Params& p, Context<T> c) {
   using QRun = Run<T, kLanes, kQSize>;
 
   const int team = unsigned(c.index) / kLanes, lane = c.index & 31;
-  Assignment<T> job;
-  job.position = team & (kNeighbours - 1);
-  job.first = c.group * kTeams + (team - job.position);
-  job.count =
-      p.batch - job.first < kNeighbours ? static_cast<int>(p.batch - job.first) : kNeighbours;
-  job.stage = c.scratch + (team - job.position) * Staging;
+  const Assignment<T> job = assignment_of<kLanes, Threads, Staging>(p, c);
   const bool writes = kStaged || job.position < job.count;
   SHARED Pack<T>* stash =
       reinterpret_cast<SHARED Pack<T>*>(c.scratch + kTeams * Staging) + team * Stash;

@@ -20,7 +20,7 @@ INLINE void times_q(THREAD Tile& x, const SHARED T* h, const THREAD Taus& taus) 
     const int lanes = smaller(kLanes, Count - slot * kLanes);
     ROLLED for (int step = 0; step < lanes; ++step) {
       const int lane = Adjoint ? step : lanes - 1 - step, j = slot * kLanes + lane;
-      const T tau = from_row(x, lane, taus.at[slot][0]);
+      const T tau = from_neighbour<kLanes>(x.index, lane, taus.at[slot][0]);
       apply_reflector(x, j, h + j * Rows, Rows, Adjoint ? conjugate(tau) : tau);
     }
   }
@@ -55,13 +55,10 @@ INLINE void small_apply(CONSTANT Params& p, Context<T> c) {
   using R = Triangle<T, kLanes, Count>;
 
   // A team past the batch's end works on zeros.
-  const int team = unsigned(c.index) / kLanes, position = team & (kNeighbours - 1);
-  const long first = c.group * (Threads / kLanes) + (team - position);  // of the SIMD-group
-  const int count = p.batch - first < kNeighbours ? static_cast<int>(p.batch - first) : kNeighbours;
-  const long matrix = position < count ? first + position : 0;
-  SHARED T* in = c.scratch + (team - position) * Staging;
-  SHARED T* out = in + divide_up(kNeighbours * In::kPitch, In::kPack) * In::kPack;
-  SHARED T* h = in + position * In::kPitch;
+  const Assignment<T> job = assignment_of<kLanes, Threads, Staging>(p, c);
+  const long matrix = job.position < job.count ? job.first + job.position : 0;
+  SHARED T* out = job.stage + divide_up(kNeighbours * In::kPitch, In::kPack) * In::kPack;
+  SHARED T* h = job.stage + job.position * In::kPitch;
 
   Tile x;
   typename R::Vector taus, spare;
@@ -69,10 +66,10 @@ INLINE void small_apply(CONSTANT Params& p, Context<T> c) {
   join_team(taus, c.index, c.scratch);
   join_team(spare, c.index, c.scratch);
   View<true, const DEVICE T*> source = {c.input2 + matrix * kRowsIn * Columns, Columns, kRowsIn, 1};
-  View<true, SHARED T*> target = {out + position * Out::kPitch, Columns, kRowsOut, 1};
+  View<true, SHARED T*> target = {out + job.position * Out::kPitch, Columns, kRowsOut, 1};
   load<1>(taus, dense<true>(c.input1 + matrix * Count, Count, 1));
   load<1>(x, source);
-  stage_in<In>(in, c.input0 + first * Rows * Count, count, c.index & 31);
+  stage_in<In>(job.stage, c.input0 + job.first * Rows * Count, job.count, c.index & 31);
 
   R r;
   if constexpr (Level > 0) {
@@ -97,5 +94,5 @@ INLINE void small_apply(CONSTANT Params& p, Context<T> c) {
     if (column < Columns) load<1>(x, source);
     gpu::simd_barrier();  // or else the compiler keeps all the reflectors in registers
   }
-  stage_out<Out>(out, c.output0 + first * kRowsOut * Columns, count, c.index & 31);
+  stage_out<Out>(out, c.output0 + job.first * kRowsOut * Columns, job.count, c.index & 31);
 }

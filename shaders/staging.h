@@ -2,7 +2,7 @@
 // that tiny rows still make full transactions. The barriers separate copying from use.
 #pragma once
 
-#include "scalar.h"
+#include "context.h"
 
 // Matrices of `Size` scalars, one for each `Lanes` lanes.
 template <typename T, int Lanes, int Size>
@@ -16,6 +16,35 @@ struct Run {
   static CONSTEXPR int kUnit = larger(Lanes, kPack);
   static CONSTEXPR int kPitch = Size % kPack == 0 ? (divide_up(Size, kUnit) | 1) * kUnit : Size;
 };
+
+// Which matrices a thread works on.
+template <typename T>
+struct Assignment {
+  long first;    // of its SIMD-group
+  int count;     // how many of the SIMD-group's are in the batch
+  int position;  // of its team's among them
+  SHARED T* stage;
+};
+
+// Each team has `Staging` scalars at the start of scratch.
+template <int Lanes, int Threads, int Staging, typename T>
+INLINE Assignment<T> assignment_of(CONSTANT Params& p, Context<T> c) {
+  constexpr int kNeighbours = 32 / Lanes;
+  const int team = unsigned(c.index) / Lanes, position = team & (kNeighbours - 1);
+  const long first = c.group * (Threads / Lanes) + (team - position);
+  const int count = p.batch - first < kNeighbours ? static_cast<int>(p.batch - first) : kNeighbours;
+  return {first, count, position, c.scratch + (team - position) * Staging};
+}
+
+// Where a team reads or writes its matrix of `batch`. A team past the batch's end gets matrix 0.
+template <typename R, bool Staged, typename T, typename Pointer>
+INLINE auto own_matrix(Assignment<T> job, Pointer batch) {
+  if constexpr (Staged) {
+    return job.stage + job.position * R::kPitch;
+  } else {
+    return batch + (job.position < job.count ? job.first + job.position : 0) * R::kSize;
+  }
+}
 
 template <typename R, typename T>
 INLINE SHARED typename R::Piece* staged_piece(SHARED T* stage, unsigned piece) {

@@ -28,13 +28,6 @@ INLINE T shifted(T x, int exponent) {
   return x * power_of_two<Real<T>>(exponent / 2) * power_of_two<Real<T>>(exponent - exponent / 2);
 }
 
-// The value of a lane of the team.
-template <typename Vector, typename T>
-INLINE T from_row(const THREAD Vector& x, int lane, T value) {
-  return Vector::kThreads == 1 ? value
-                               : from_lane(value, (x.index & 31 & -Vector::kThreads) | lane);
-}
-
 template <typename Vector>
 INLINE auto squares_of(THREAD Vector& x) {
   using T = typename Vector::Scalar;
@@ -90,7 +83,7 @@ INLINE void substitute_back(const THREAD R& r, THREAD Vector& x) {
   using T = typename Vector::Scalar;
   UNROLL for (int j = R::kSize - 1; j >= 0; --j) {
     const int slot = j / R::kLanes;
-    const T solved = from_row(x, j % R::kLanes, over_pivot(r, slot, x.at[slot][0]));
+    const T solved = from_neighbour<R::kLanes>(x.index, j, over_pivot(r, slot, x.at[slot][0]));
     UNROLL for (int i = 0; i <= slot; ++i) {
       x.at[i][0] = multiply_add(r.above[j][i], -solved, x.at[i][0]);
     }

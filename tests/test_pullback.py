@@ -6,7 +6,8 @@ import pytest
 import simulator
 from arrays import normal
 
-from jax_metalqr import _derivatives, _native
+from jax_metalqr import _derivatives, _native, _tangents
+from jax_metalqr._plan import Plan
 
 GPU_CASES = [
     ((37, 3, 3), "float32", True),
@@ -17,6 +18,23 @@ GPU_CASES = [
     ((5, 5, 7), "complex64", True),
     ((5, 6, 15), "float64", True),
     ((5, 8, 16), "complex64", False),
+    ((5, 21, 17), "float32", True),
+    ((70, 1, 30), "float32", True),
+    ((5, 4, 9), "float32", True),
+    ((5, 101, 2), "float32", True),
+]
+
+# Only an NVIDIA GPU holds these in one kernel.
+WIDE_CASES = [((5, 45, 37), "float32", True), ((5, 23, 32), "complex64", True)]
+
+STEP_CASES = [
+    ((5, 50, 37), "float32", True),
+    ((5, 70, 70), "float32", True),
+    ((5, 131, 65), "float32", False),
+    ((5, 9, 9), "complex64", True),
+    ((5, 37, 90), "complex64", True),
+    ((5, 70, 37), "complex128", True),
+    ((5, 33, 70), "float64", False),
 ]
 
 
@@ -55,15 +73,68 @@ def check(pull_back, shape, dtype, with_q):
     assert_columns_agree(pull_back(a, q, r, *cotangents), expected)
 
 
+def simulated(limits, dispatches, **parameters):
+    plan = Plan("pullback", "", "", parameters=parameters).attribute
+
+    def pull_back(a, q, r, *cotangents):
+        with_q = len(cotangents) == 2
+        problem = (a.dtype.name, *a.shape[1:], "reduced" if with_q else "r")
+        program = _native.program("pullback", plan, limits, *problem)
+        assert len(program.dispatches) == dispatches
+        inputs = [a, q, r, cotangents[0] if with_q else q[:, :0], cotangents[-1]]
+        return simulator.run(program, inputs, [a.shape])[0]
+
+    return pull_back
+
+
 @pytest.mark.parametrize(("shape", "dtype", "with_q"), GPU_CASES)
 def test_gpu_kernel(shape, dtype, with_q):
-    def pull_back(a, q, r, *cotangents):
-        mode = "reduced" if with_q else "r"
-        program = _native.program("pullback", "", simulator.APPLE, dtype, *shape[1:], mode)
-        inputs = [a, q, r, cotangents[0] if with_q else q[:, :0], cotangents[-1]]
-        return simulator.run(program, inputs, [shape])[0]
+    check(simulated(simulator.APPLE, 1), shape, dtype, with_q)
 
-    check(pull_back, shape, dtype, with_q)
+
+@pytest.mark.parametrize(("limits", "dispatches"), [(simulator.NVIDIA, 1), (simulator.APPLE, 4)])
+@pytest.mark.parametrize(("shape", "dtype", "with_q"), WIDE_CASES)
+def test_a_smaller_gpu_takes_steps_in_place_of_one_kernel(limits, dispatches, shape, dtype, with_q):
+    check(simulated(limits, dispatches), shape, dtype, with_q)
+
+
+@pytest.mark.parametrize(("shape", "dtype", "with_q"), STEP_CASES)
+def test_gpu_steps(shape, dtype, with_q):
+    limits = simulator.APPLE if np.finfo(dtype).bits == 32 else simulator.NVIDIA
+    check(simulated(limits, 4, steps=1, units=1), shape, dtype, with_q)
+
+
+def test_steps_find_a_pivot_that_inherits_errors_from_another_strip():
+    a = normal(1, 90, 70, dtype="float32") + 20 * np.eye(90, 70, dtype=np.float32)
+    a[..., 40] = a[..., 3] + a[..., 40] / 200
+    a[..., 66] = (a[..., 40] - a[..., 3]) * 200 + a[..., 66] * 1e-5
+    q, r = (x.astype(a.dtype) for x in np.linalg.qr(a))
+    assert abs(r[0, 66, 66]) > 1e-4  # which its own error does not reach
+    assert np.flatnonzero(_tangents._dead_pivots(a, q, r, None, None)).tolist() == [66]
+    operands = (a, q, r, *(normal(*x.shape, dtype="float32", seed=1) for x in (q, r)))
+    (expected,) = _derivatives._plain_pullback(*operands, backend=None)
+    actual = simulated(simulator.APPLE, 4, steps=1, units=1)(*operands)
+    np.testing.assert_allclose(actual, expected, atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+@pytest.mark.parametrize("scale", [2.0**-120, 1, 2.0**126])
+def test_gpu_divides_by_pivots_at_the_ends_of_the_range(steps, scale):
+    """The inverse of the largest is subnormal."""
+    r = (np.diag(np.linspace(1, 3.5, 9)) * scale).astype(np.float32)[None]
+    q, y = np.eye(12, 9, dtype=np.float32)[None], np.zeros((1, 12, 9), np.float32)
+    y[0, 10] = scale
+    actual = simulated(simulator.APPLE, 1 + 3 * steps, steps=steps)(q @ r, q, r, y, 0 * r)
+    np.testing.assert_allclose(actual, y / np.diag(r[0]), rtol=1e-6)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("shape", "dtype", "with_q"),
+    [*GPU_CASES, *STEP_CASES, *(((300, *shape[1:]), *rest) for shape, *rest in WIDE_CASES)],
+)
+def test_on_device(shape, dtype, with_q):
+    check(lambda *x: _derivatives.pullback_p.bind(*x, backend=None)[0], shape, dtype, with_q)
 
 
 # The first four have a matrix in each lane, and the others a column in each vector.

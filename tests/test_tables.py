@@ -113,8 +113,10 @@ def test_a_table_of_format_1_opens_whole(name, kind):
     assert json.loads(msgspec.json.encode(_tables.decode(data, kind))) == json.loads(data)
 
 
-def test_a_gpus_table_from_the_last_release_still_serves(path):
+@pytest.mark.parametrize("kernels", [b"f92dffa200d2", b"718af1725ad1"], ids=["0.2.0", "0.3.0"])
+def test_a_gpus_table_from_a_release_still_serves(path, kernels):
     data = (pathlib.Path(__file__).parent / "tables/gpu-1.json").read_bytes()
+    data = data.replace(b"f92dffa200d2", kernels)
     _tables.user_path("GPU").write_bytes(data)
     table, stored = _tables.for_device("GPU", HOPPER), _tables.decode(data, GpuTable)
     assert msgspec.structs.replace(table, name=stored.name) == stored

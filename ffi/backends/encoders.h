@@ -14,5 +14,6 @@ std::optional<Program> encode_apply(const Problem&, const Plan&, const Limits&);
 std::optional<Program> encode_small_apply(const Problem&, const Plan&, const Limits&);
 std::optional<Program> encode_solve(const Problem&, const Plan&, const Limits&);
 std::optional<Program> encode_derivative(const Problem&, const Plan&, const Limits&);
+std::optional<Program> encode_pullback(const Problem&, const Plan&, const Limits&);
 
 }  // namespace metalqr

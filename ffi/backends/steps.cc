@@ -84,13 +84,11 @@ Place Steps::product(Params params, const Plan& plan, bool split, int64_t spare)
   if (split) params.target = allocate(params.rows, int64_t{params.columns} * params.leaves);
 
   const bool a_deep = by_rows(params.reflectors), b_deep = params.source.row_stride == 1;
-  const auto slab = [&](int64_t side, bool deep) {
-    return deep ? side * (depth + 4) : depth * (side + 8);
-  };
+  const int64_t slabs = slab_scalars(rows, depth, a_deep) + slab_scalars(columns, depth, b_deep);
   const std::string scalar(info(dtype_).shader_name);
-  add("product", scalar, {threads, 2 * (slab(rows, a_deep) + slab(columns, b_deep)), 0}, params,
-      tiles * params.leaves, 1.0 * rows * columns * params.leaf_size, down, across, row_blocks,
-      column_blocks, depth, a_deep, b_deep, plan.get("units") && dtype_ == Dtype::kFloat32);
+  add("product", scalar, {threads, 2 * slabs, 0}, params, tiles * params.leaves,
+      1.0 * rows * columns * params.leaf_size, down, across, row_blocks, column_blocks, depth,
+      a_deep, b_deep, plan.get("units") && dtype_ == Dtype::kFloat32);
   const int64_t least = plan.get("library");
   program_.dispatches.back().suits_library = least > 0 && 1e-6 * size * params.count >= least;
   if (params.leaves > 1) {

@@ -39,6 +39,11 @@ constexpr Params operands(Place source, Place target, int64_t rows, int64_t colu
   return params;
 }
 
+// The size of the shaders' Slab.
+constexpr int64_t slab_scalars(int64_t side, int64_t depth, bool deep) {
+  return deep ? side * (depth + 4) : depth * (side + 8);
+}
+
 // Thrown where the plan does not fit a step.
 struct Unfit {};
 

@@ -20,7 +20,7 @@ const std::vector<Backend>& gpu_backends() {
       {"apply", Operation::kApply, encode_apply},
       {"pseudo_inverse", Operation::kPseudoInverse, encode_small_apply},
       {"solve", Operation::kSolve, encode_solve},
-      {"pullback", Operation::kPullback, encode_derivative},
+      {"pullback", Operation::kPullback, encode_pullback},
       {"tangents", Operation::kTangents, encode_derivative},
   };
   return backends;
