@@ -139,6 +139,8 @@ void bind_devices(nb::module_& m) {
       "metal_gpu", [] { return metal::system_device().info(); },
       "Raises RuntimeError if there is none.");
   m.def("cuda_gpu", &cuda::describe_first_gpu, "Raises RuntimeError if there is none.");
+  m.def("cuda_compile_ahead", &cuda::compile_ahead, "program"_a,
+        nb::call_guard<nb::gil_scoped_release>());
   m.def(
       "cuda_compile_log",
       [](const Kernel& kernel, int capability) {

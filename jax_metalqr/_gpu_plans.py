@@ -47,11 +47,11 @@ def fitting(candidate: Plan, problem: Problem, gpu: Gpu) -> Plan | None:
     return dataclasses.replace(candidate, workspace_bytes_per_matrix=found.workspace_bytes)
 
 
-def program(plan: Plan, problem: Problem, gpu: Gpu) -> _native.Program:
-    """The dispatches of a plan, or None."""
+def program(plan: Plan, problem: Problem, gpu: Gpu, **options: bool) -> _native.Program:
+    """The dispatches of a plan, or None. The options are `positive` and `adjoint`."""
     shape = (problem.dtype.name, problem.rows, problem.columns, problem.mode)
     return _native.program(
-        plan.backend, plan.attribute, gpu.limits, *shape, reflectors=problem.reflectors
+        plan.backend, plan.attribute, gpu.limits, *shape, reflectors=problem.reflectors, **options
     )
 
 

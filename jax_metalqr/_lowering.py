@@ -1,20 +1,33 @@
 """Lowers the operations of `ffi/problem.h`: routes each, and emits its backend's code."""
 
+import contextlib
 import functools
 import math
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import mlir
 
-from jax_metalqr import _compat, _custom_call, _devices, _routing, _vendor, _xla
+from jax_metalqr import (
+    _compat,
+    _custom_call,
+    _devices,
+    _gpu_plans,
+    _native,
+    _routing,
+    _vendor,
+    _xla,
+)
 from jax_metalqr import _matrices as mat
 from jax_metalqr._plan import Plan, Problem
 
 Context = mlir.LoweringRuleContext
+
+_COMPILERS = ThreadPoolExecutor(os.cpu_count(), "jax_metalqr")
 
 
 def plan_for(problem: Problem, platform: str, backend: str | Plan | None) -> Plan:
@@ -53,6 +66,9 @@ def _lower(
     target = f"metalqr_{plan.backend}"
     if plan.backend == "cpu" and problem.operation != "factor":
         target += f"_{problem.operation}"
+    if platform == "cuda":
+        options = {name: attributes.get(name, False) for name in ("positive", "adjoint")}
+        _compile_ahead(plan, problem, **options)
     workspace = plan.workspace_bytes_per_matrix if platform == "cuda" else 0  # Metal pools its own
     return _custom_call.emit(
         ctx,
@@ -63,6 +79,14 @@ def _lower(
         plan=plan.attribute,
         **attributes,
     )
+
+
+def _compile_ahead(plan: Plan, problem: Problem, **options: bool) -> None:
+    """Lets NVRTC work beside XLA. What fails here fails again in the handler, which reports it."""
+    if (gpu := _devices.gpu("cuda")) and problem.batch:
+        program = _gpu_plans.program(plan, problem, gpu, **options)
+        with contextlib.suppress(RuntimeError):  # once the main thread has ended
+            _COMPILERS.submit(_native.cuda_compile_ahead, program)
 
 
 def _plain_factor(platform: str, backend: str, a: Array, mode: str, positive: bool) -> list[Array]:

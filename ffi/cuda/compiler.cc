@@ -78,11 +78,23 @@ std::string Compiler::cached_cubin(const Kernel& kernel, int capability) const {
   for (const std::string& word : options(capability)) key += " " + word;
   key += "\n" + shader_source(kernel, "cuda");
 
-  const DiskCache cache(settings().cache_folder);
-  if (std::optional<std::string> stored = cache.read(key)) return *stored;
-  std::string cubin = compile(kernel, capability).cubin;
-  cache.write(key, cubin);
-  return cubin;
+  std::unique_lock lock(mutex_);
+  const auto [place, is_first] = under_way_.try_emplace(key);
+  if (is_first) {
+    place->second = std::async(std::launch::deferred, [&] {
+      const DiskCache cache(settings().cache_folder);
+      if (std::optional<std::string> stored = cache.read(key)) return *stored;
+      std::string cubin = compile(kernel, capability).cubin;
+      cache.write(key, cubin);
+      return cubin;
+    });
+  }
+  const std::shared_future<std::string> cubin = place->second;
+  lock.unlock();
+  cubin.wait();
+  lock.lock();
+  if (is_first) under_way_.erase(place);
+  return cubin.get();
 }
 
 }  // namespace metalqr::cuda

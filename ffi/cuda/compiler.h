@@ -1,6 +1,9 @@
 // Compiles kernels with NVRTC. It needs no GPU.
 #pragma once
 
+#include <future>
+#include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -22,7 +25,8 @@ class Compiler {
 
   Compilation compile(const Kernel& kernel, int capability) const;
 
-  // The cubin from the disk cache; else it is compiled and stored there.
+  // The cubin from the disk cache; else it is compiled and stored there. Threads that ask for
+  // the same one share the work.
   std::string cached_cubin(const Kernel& kernel, int capability) const;
 
  private:
@@ -31,6 +35,8 @@ class Compiler {
   Library nvrtc_;
   std::string version_;  // tells builds of NVRTC apart
   bool has_own_cache_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::shared_future<std::string>> under_way_;
 };
 
 }  // namespace metalqr::cuda

@@ -1,6 +1,7 @@
 #include "ffi/cuda/device.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -39,6 +40,17 @@ DeviceInfo describe(int gpu) {
   return {name, attribute(gpu, kMultiprocessorCount), limits};
 }
 
+int capability_of(int gpu) {
+  return 10 * attribute(gpu, kComputeCapabilityMajor) + attribute(gpu, kComputeCapabilityMinor);
+}
+
+int first_gpu() {
+  driver().init(0);
+  int gpu;
+  driver().device(&gpu, 0);
+  return gpu;
+}
+
 int newest_cuda_major() {
   int version;  // 1000 * major + 10 * minor
   driver().version(&version);
@@ -55,8 +67,7 @@ class CudaDevice final : public Device {
   CudaDevice(Context context, int gpu)
       : context_(context),
         info_(describe(gpu)),
-        capability_(10 * attribute(gpu, kComputeCapabilityMajor) +
-                    attribute(gpu, kComputeCapabilityMinor)),
+        capability_(capability_of(gpu)),
         most_scratch_(attribute(gpu, kMaxSharedMemoryPerBlockOptIn)) {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -130,11 +141,17 @@ Device& current_device() {
   return found->second;
 }
 
-DeviceInfo describe_first_gpu() {
-  driver().init(0);
-  int gpu;
-  driver().device(&gpu, 0);
-  return describe(gpu);
+DeviceInfo describe_first_gpu() { return describe(first_gpu()); }
+
+void compile_ahead(const Program& program) {
+  static auto* const done = new KernelCache<bool>;
+  const int capability = capability_of(first_gpu());
+  Program own;
+  std::copy_if(program.dispatches.begin(), program.dispatches.end(),
+               std::back_inserter(own.dispatches), [](auto& d) { return !d.suits_library; });
+  done->get(own, [&](const Kernel& kernel) {
+    return !compiler().cached_cubin(kernel, capability).empty();
+  });
 }
 
 }  // namespace metalqr::cuda

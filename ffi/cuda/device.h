@@ -1,4 +1,4 @@
-// NVIDIA GPUs. Both functions throw std::runtime_error if the machine has none.
+// NVIDIA GPUs. These functions throw std::runtime_error if the machine has none.
 #pragma once
 
 #include "ffi/gpu/device.h"
@@ -10,5 +10,8 @@ Device& current_device();
 
 // Creates no context.
 DeviceInfo describe_first_gpu();
+
+// Puts the kernels that the first GPU would need into the disk cache. Creates no context.
+void compile_ahead(const Program& program);
 
 }  // namespace metalqr::cuda

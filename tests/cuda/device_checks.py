@@ -1,14 +1,17 @@
 """The CUDA device's checks. They replace the driver, so test_cuda_device.py runs them apart."""
 
+import multiprocessing
 import os
 import resource
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import pytest
 from standin import ADDRESSES, Case, Driver
 
-from jax_metalqr import _devices, _native
+import jax_metalqr as mq
+from jax_metalqr import _devices, _lowering, _native
 
 SHORT = Case("register", 3, 2)
 LONG = Case("streaming", 600, 300)
@@ -255,9 +258,35 @@ def test_concurrent_writers_leave_one_whole_file(driver, tmp_path):
         driver.call(SHORT)
 
     configure(tmp_path)
+    other = multiprocessing.get_context("fork").Process(target=run, args=[0])
+    other.start()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, range(4)))
+    other.join()
+    assert other.exitcode == 0
     (image,) = {launch["image"] for launch in named(driver.log(), "launch")}
     (file,) = tmp_path.iterdir()
     inode = file.stat().st_ino
     assert fresh_run(driver) == image and file.stat().st_ino == inode
+
+
+def test_a_kernel_compiled_ahead_is_not_compiled_again(driver, tmp_path):
+    configure(tmp_path)
+    _native.cuda_compile_ahead(SHORT.program)
+    (file,) = tmp_path.iterdir()
+    inode = file.stat().st_ino
+    assert not named(driver.log(), "cuModuleLoadData")
+    fresh_run(driver)
+    assert [path.stat().st_ino for path in tmp_path.iterdir()] == [inode]
+
+
+def test_lowering_compiles_ahead(driver, tmp_path, monkeypatch):
+    configure(tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(_lowering, "_COMPILERS", pool)
+        traced = jax.jit(mq.qr).trace(jax.ShapeDtypeStruct((9, 7, 5), "complex64"))
+        traced.lower(lowering_platforms=("cuda",))
+    (file,) = tmp_path.iterdir()
+    assert b"#define KERNEL_FUNCTION " in file.read_bytes()
+    traced = jax.jit(mq.qr).trace(jax.ShapeDtypeStruct((9, 70, 5), "float32"))
+    assert "metalqr_" in traced.lower(lowering_platforms=("cuda",)).as_text()  # with no pool
