@@ -26,7 +26,7 @@ INLINE bool may_inherit(R pivot, R own) {
 // triangular with a real diagonal.
 template <typename T>
 INLINE T movable(T x, int below, bool is_dead) {
-  return is_dead | (below < 0) ? x : scalar<T>(below == 0 ? real_part(x) : 0);
+  return (is_dead | (below < 0)) ? x : scalar<T>(below == 0 ? real_part(x) : 0);
 }
 
 // Division by K pivots, as two multiplications, since the inverse of a pivot may be out of range.

@@ -192,7 +192,7 @@ def test_raw_says_that_it_has_no_derivative():
 
 
 def test_products_ask_for_full_precision():
-    text = stablehlo(jax.grad(lambda x: sines(mq.qr(x))), normal(90, 70), platform="cuda")
+    text = stablehlo(jax.grad(lambda x: sines(mq.qr(x))), normal(900, 70), platform="cuda")
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("[HIGHEST, HIGHEST]" in line for line in products)
