@@ -40,16 +40,24 @@ def _plain_tangents(
     return [dr] if mode == "r" else [dq, dr]
 
 
+def _mode_of_pullback(operands: Sequence[Any]) -> str:
+    """In mode r there is no cotangent of Q."""
+    return "r" if len(operands) == 4 else "reduced"
+
+
+def _lower_pullback(platform: str, ctx: Any, *operands: Any, backend: str | None) -> Sequence[Any]:
+    mode = _mode_of_pullback(operands)
+    return _lowering.derivative(
+        "pullback", _plain_pullback, platform, ctx, *operands, backend=backend, mode=mode
+    )
+
+
 tangents_p = _batched.define(
     "metalqr_tangents",
     lambda a, q, r, da, mode, **_: [r] if mode == "r" else [q, r],
     functools.partial(_lowering.derivative, "tangents", reduced_tangents),
 )
-pullback_p = _batched.define(
-    "metalqr_pullback",
-    lambda a, *_, **__: [a],
-    functools.partial(_lowering.derivative, "pullback", _plain_pullback),
-)
+pullback_p = _batched.define("metalqr_pullback", lambda a, *_, **__: [a], _lower_pullback)
 _compat.register_dce_rule(tangents_p, without_unused_q)
 
 
@@ -76,7 +84,7 @@ def _transpose_tangents(
 
 
 def _transpose_pullback(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
-    da, mode = ad.instantiate_zeros(cotangents[0]), "r" if len(operands) == 4 else "reduced"
+    da, mode = ad.instantiate_zeros(cotangents[0]), _mode_of_pullback(operands)
     pairs = zip(operands[3:], tangents_p.bind(*operands[:3], da, mode=mode, **params), strict=True)
     return [None, None, None, *(t if ad.is_undefined_primal(x) else None for x, t in pairs)]
 

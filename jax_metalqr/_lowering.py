@@ -75,7 +75,7 @@ def _lower(
         target,
         operands,
         workspace,
-        empty_first_result=problem.mode == "r",
+        empty_first_result=problem.mode == "r" and problem.operation != "pullback",
         plan=plan.attribute,
         **attributes,
     )
@@ -172,7 +172,7 @@ def derivative(
     ctx: Context,
     *operands: Any,
     backend: str | None,
-    mode: str = "reduced",
+    mode: str,
 ) -> Sequence[Any]:
     """`rule` computes the same in plain operations, with solves that take `backend`."""
 

@@ -33,8 +33,8 @@ extern "C" const char* standin_call(XLA_FFI_Handler* handler, bool initialize, c
                                     const char* mode, bool adjoint, XLA_FFI_DataType dtype,
                                     int operands, int results, int64_t (*shapes)[4],
                                     void** addresses) {
-  XLA_FFI_Buffer buffers[6];
-  void* pointers[6];
+  XLA_FFI_Buffer buffers[7];
+  void* pointers[7];
   for (int i = 0; i < operands + results; ++i) {
     const auto type = i + 1 < operands + results ? dtype : XLA_FFI_DataType_U8;
     buffers[i] = {

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import pytest
-from standin import ADDRESSES, Case, Driver
+from standin import ADDRESSES, Case, Driver, handler
 
 import jax_metalqr as mq
 from jax_metalqr import _devices, _lowering, _native
@@ -71,7 +71,7 @@ def test_initialize_compiles_and_a_capture_only_launches(driver, case):
     driver.call(case, stage="initialize")
     sources = [d.kernel.source("cuda") for d in case.program.dispatches]
     assert [entry["call"] for entry in driver.log()] == ["cuModuleLoadData"] * len(set(sources))
-    assert driver.library.standin_can_be_captured(case.handler("execute"))
+    assert driver.library.standin_can_be_captured(handler(f"metalqr_{case.backend}", "execute"))
     driver.capture(case)
     log = driver.log()
     assert_ran(log, case)
@@ -280,13 +280,46 @@ def test_a_kernel_compiled_ahead_is_not_compiled_again(driver, tmp_path):
     assert [path.stat().st_ino for path in tmp_path.iterdir()] == [inode]
 
 
-def test_lowering_compiles_ahead(driver, tmp_path, monkeypatch):
+def lowered_for_cuda(function, *shape):
+    traced = jax.jit(function).trace(jax.ShapeDtypeStruct(shape, "float32"))
+    return traced.lower(lowering_platforms=("cuda",))
+
+
+def every_operation(a):
+    def both_modes(a):
+        return *mq.qr(a), mq.qr(a[:, 1:], "r")
+
+    factors, pull_back = jax.vjp(both_modes, a)
+    h, tau = mq.qr(a, "raw")
+    products = [mq.ormqr(h.mT, tau, a[..., :1], transpose=x) for x in (False, True)]
+    solutions = mq.lstsq(a, a[..., 0]), mq.lstsq(a.mT, a[:, 0])
+    return pull_back(factors), jax.jvp(both_modes, (a,), (a,)), products, solutions
+
+
+def test_lowering_compiles_the_kernels_that_the_handlers_load(driver, tmp_path, monkeypatch):
+    calls, lowering = [], jax.ffi.ffi_lowering
+
+    def recording(target, **options):
+        def rule(ctx, *operands, **attributes):
+            shapes = [[x.shape for x in avals] for avals in (ctx.avals_in, ctx.avals_out)]
+            calls.append((target, "initialize", "float32", *shapes, attributes))
+            return lowering(target, **options)(ctx, *operands, **attributes)
+
+        return rule
+
     configure(tmp_path)
+    monkeypatch.setattr(jax.ffi, "ffi_lowering", recording)
     with ThreadPoolExecutor(1) as pool:
         monkeypatch.setattr(_lowering, "_COMPILERS", pool)
-        traced = jax.jit(mq.qr).trace(jax.ShapeDtypeStruct((9, 7, 5), "complex64"))
-        traced.lower(lowering_platforms=("cuda",))
-    (file,) = tmp_path.iterdir()
-    assert b"#define KERNEL_FUNCTION " in file.read_bytes()
-    traced = jax.jit(mq.qr).trace(jax.ShapeDtypeStruct((9, 70, 5), "float32"))
-    assert "metalqr_" in traced.lower(lowering_platforms=("cuda",)).as_text()  # with no pool
+        lowered_for_cuda(every_operation, 1 << 20, 3, 2)
+    ahead = set(tmp_path.iterdir())
+    for call in calls:
+        driver.send(*call)
+    assert set(tmp_path.iterdir()) == ahead
+    assert len(named(driver.log(), "cuModuleLoadData")) == len(ahead) == 11
+
+
+def test_lowering_outlives_the_compilers(monkeypatch):
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(_lowering, "_COMPILERS", pool)
+    assert "metalqr_" in lowered_for_cuda(mq.qr, 9, 70, 5).as_text()

@@ -59,13 +59,10 @@ class Case:
             return [(self.reflectors, m), (self.reflectors,), (m, n)], [(m, n)]
         return [(m, n)], [(n, m), (k,)] if self.mode == "raw" else [(m, k), (k, n)]
 
-    def handler(self, stage):
-        (stages,) = (
-            stages
-            for name, platform, stages in _native.registrations()
-            if (name, platform) == (f"metalqr_{self.backend}", "CUDA")
-        )
-        return ctypes.c_void_p(_capsule_pointer(stages[stage], None))
+
+def handler(target, stage):
+    (stages,) = (x for *key, x in _native.registrations() if key == [target, "CUDA"])
+    return ctypes.c_void_p(_capsule_pointer(stages[stage], None))
 
 
 class Driver:
@@ -99,15 +96,20 @@ class Driver:
     def call(self, case, batch=3, *, stage="execute", addresses=ADDRESSES, workspace=None):
         workspace = case.program.workspace_bytes if workspace is None else workspace
         operands, results = case.shapes()
-        results.append((workspace,))
-        rows = [(1 + len(shape), batch, *shape) for shape in operands + results]
+        shapes = [[(batch, *shape) for shape in x] for x in (operands, [*results, (workspace,)])]
+        attributes = {"plan": case.plan, "mode": case.mode, "adjoint": case.adjoint}
+        self.send(f"metalqr_{case.backend}", stage, case.dtype, *shapes, attributes, addresses)
+
+    def send(self, target, stage, dtype, operands, results, attributes, addresses=()):
+        """A custom call, given the shapes of its buffers."""
+        rows = [(len(shape), *shape) for shape in operands + results]
         error = self.library.standin_call(
-            case.handler(stage),
+            handler(target, stage),
             stage == "initialize",
-            case.plan.encode(),
-            case.mode.encode(),
-            case.adjoint,
-            XLA_TYPES[case.dtype],
+            attributes["plan"].encode(),
+            attributes.get("mode", "").encode(),
+            attributes.get("adjoint", False),
+            XLA_TYPES[dtype],
             len(operands),
             len(results),
             (ctypes.c_int64 * 4 * len(rows))(*rows),
