@@ -49,14 +49,14 @@ INLINE Real<T> inherited_errors(Context<T> c, Factors<T> f, int top, Real<T> lev
   return total;
 }
 
-template <typename T, int Width, bool Units>
+template <typename T, int Down, int Width, bool Units>
 INLINE void pullback_doubts(CONSTANT Params& p, Context<T> c) {
   const Strip strip = strip_of(c, smaller(p.rows, p.columns), 32);
   const Factors<T> f = factors_of(p, c, strip.matrix);
   const int j = strip.top + (c.index & 31);
   const bool in_doubt = j < f.k && real_part(f.doubts[j]) != 0;
   if (!gpu::any(in_doubt)) return;
-  const Real<T> inherited = inherited_errors<Sums<T, 2, 1, 2, Width / 8, 16, Units>>(
-      c, f, strip.top, in_eps<T>(p.leaf_size));
+  using Tile = Sums<T, Down, 1, 4 / Down, Width / 8, 16, Units>;
+  const Real<T> inherited = inherited_errors<Tile>(c, f, strip.top, in_eps<T>(p.leaf_size));
   if (c.index < 32 && in_doubt && inherited >= 1) f.pivots[j] = scalar<T>(0);
 }

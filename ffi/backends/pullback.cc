@@ -62,10 +62,11 @@ std::optional<Program> encode_pullback(const Problem& problem, const Plan& plan,
   const int halved = !units && type.bytes <= 8 && limits.registers <= kRegisters ? 2 : 1;
   const int64_t width = kRowBytes / type.bytes / halved, sides = divide_up(k, kSide);
   const int64_t parts = m > 128 ? 4 : 1, across = units ? 1 : 2 * halved;
+  const int64_t down = type.bytes > 4 ? 4 : 2;
   const bool fits =
       add("pullback_pivots", {32 * parts, 32 * parts, 64}, sides, 3.0 * kSide * m, parts) &&
-      add("pullback_doubts", {64, tile_scratch(kSide, width), 0}, sides,
-          1.0 * kSide * k * (m + 2 * k), width, units) &&
+      add("pullback_doubts", {32 * down, tile_scratch(kSide, width), 0}, sides,
+          1.0 * kSide * k * (m + 2 * k), down, width, units) &&
       add("pullback_turn", {64 * across, tile_scratch(kSide, kSide), registers},
           sides * (sides + 1) / 2, 2.0 * kSide * kSide * (m + n), across, units) &&
       add("pullback_rows", {128, tile_scratch(kHeight, width), registers}, divide_up(m, kHeight),
