@@ -76,15 +76,28 @@ def test_hessian_through_scan_and_checkpoint():
     assert_same(hessian(mq.qr), hessian(jnp.linalg.qr), 1e-8)
 
 
-@pytest.mark.parametrize("guess", ["cpu", "gpu"])
-def test_jacobians_agree_with_jax(guess, monkeypatch):
+@pytest.mark.parametrize(
+    ("guess", "shape"), [("cpu", (2, 4, 3)), ("cpu", (2, 7)), ("cpu", (12, 3)), ("gpu", (2, 4, 3))]
+)
+def test_jacobians_agree_with_jax(guess, shape, monkeypatch):
     jax.clear_caches()
     monkeypatch.setattr(jax, "default_backend", lambda: guess)
 
     def jacobians(qr):
-        return jax.jit(lambda x: (jax.jacfwd(qr)(x), jax.jacrev(qr)(x)))(normal(2, 4, 3))
+        return jax.jit(lambda x: (jax.jacfwd(qr)(x), jax.jacrev(qr)(x)))(normal(*shape))
 
     assert_same(jacobians(mq.qr), jacobians(jnp.linalg.qr))
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("shape", [(9, 2), (1, 5), (3, 12)])
+def test_jacobians_of_thin_singular_matrices(jacobian, shape):
+    def gram(a):
+        r = mq.qr(a, "r")
+        return r.T @ r
+
+    a = np.stack([np.zeros(shape), np.ones(shape), normal(*shape)])
+    assert_same(*(jax.jit(jax.vmap(jacobian(f)))(a) for f in (gram, lambda a: a.T @ a)))
 
 
 @pytest.mark.parametrize("mode", ["reduced", "r"])
