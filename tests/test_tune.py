@@ -4,11 +4,13 @@ import csv
 import itertools
 import json
 import re
+import sys
 
 import msgspec
 import numpy as np
 import pytest
 import targets
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jax_metalqr as mq
 from jax_metalqr import _chip_model, _devices, _routing, _rules, _tables, _tune
@@ -179,6 +181,19 @@ def test_a_method_that_is_wrong_is_barred(tune, monkeypatch):
     assert tune() == 1
     assert table_in_use().barred == ("strips",)
     assert mq.explain((500, 500), "float32", device="cpu").method != "strips"
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Accelerate has no pool to limit")
+def test_each_check_keeps_to_one_thread(tune, monkeypatch):
+    def count_threads(_):
+        counts.update(x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas")
+        return 0.5
+
+    counts = set()
+    monkeypatch.setattr(Trial, "error", count_threads)
+    with threadpool_limits(2, "blas"):
+        assert tune() == 0
+    assert counts == {1}
 
 
 def test_damaged_timings_are_named_and_kept(tune, tmp_path, capsys):

@@ -12,6 +12,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from jax_metalqr import _measure, _qr
@@ -71,9 +72,11 @@ class Sweep:
                 problem = trial.input.problem
                 fastest[problem] = min(fastest[problem], trial.time(fastest[problem]))
         common = {"held_out": held_out, "dispatch_ms": self._dispatch_ms}
-        # Checked last, since the threads of NumPy's BLAS stay busy for a while.
+        # The pool fills the cores. BLAS's own threads would fight it, and spin into later timings.
+        with threadpool_limits(1, "blas"):
+            errors = list(pool.map(Trial.error, trials))
         records = []
-        for trial, error in zip(trials, pool.map(Trial.error, trials), strict=True):
+        for trial, error in zip(trials, errors, strict=True):
             first, second = trial.milliseconds
             measured = {**common, "first_ms": first, "second_ms": second, "error": error}
             for name, plan in trial.twins:
