@@ -84,8 +84,9 @@ class Steps:
         width = self.choice("panel_width")
         if not self.shares_kernels:
             width = min(power_of_two(min(self.problem.rows, self.problem.columns)), width)
-        fewest = divide_up(32, team.row_threads)
-        across = min(max(width // team.column_slots, fewest), team.column_threads)
+        simd_group = divide_up(32, team.row_threads)  # in column threads; a team has whole ones
+        groups = max(width // team.column_slots // simd_group, 1)
+        across = min(groups * simd_group, team.column_threads)
         slots = min(divide_up(width, across), team.column_slots)
         return dataclasses.replace(team, column_threads=across, column_slots=slots)
 

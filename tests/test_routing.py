@@ -1,13 +1,19 @@
 """Which backend a call gets, and why a named one is refused."""
 
+import itertools
+import random
+
 import jax
 import numpy as np
 import pytest
+import targets
 from arrays import normal, stablehlo
+from cases import Case
 
 import jax_metalqr as mq
 from jax_metalqr import _devices, _gpu_plans, _native, _routing, _tables
 from jax_metalqr._plan import Gpu, Problem
+from jax_metalqr._tuning import shapes
 
 MAC = Gpu("Apple M5 Pro", "apple", 20, _native.APPLE_LIMITS)
 H100 = Gpu("H100", "nvidia", 132, _devices.H100_LIMITS)
@@ -75,6 +81,31 @@ def test_a_mac_gives_large_calls_to_the_gpu(shape):
 )
 def test_default_backend(case, platform, gpu, backend):
     assert route(case, platform, gpu, None).backend == backend
+
+
+@pytest.mark.parametrize("method", ["streamed", "products"])
+@pytest.mark.parametrize(("gpu", "scope"), [(H100, shapes.CUDA), (MAC, shapes.METAL)])
+def test_the_general_methods_take_every_shape_with_any_table(gpu, scope, method):
+    rng, table = random.Random(0), _tables.nearest_to(gpu)
+    for case in itertools.islice(shapes.series(scope, 0), 1000):
+        rules = {decision: (rng.choice(choices),) for decision, choices in table.CHOICES.items()}
+        plan = _gpu_plans.plan(case, gpu, table=table.with_rules(**rules | {"method": (method,)}))
+        assert plan and plan.method == method, (case, rules)
+
+
+@pytest.mark.parametrize(
+    ("batch", "case"),
+    [
+        (271, Case(267, 11, "complex64", "complete")),
+        (313, Case(273, 12, "float64")),
+        (334, Case(258, 14, "complex64", "raw")),
+    ],
+    ids=str,
+)
+def test_a_panel_of_three_columns_to_a_thread_fills_whole_simd_groups(batch, case):
+    target = targets.Simulated(targets.NVIDIA, "streaming", batch)
+    assert target.takes(case)
+    assert not target.faults(case)
 
 
 def test_a_named_gpu_backend_is_used_however_small_the_call_and_may_not_fall_back():
