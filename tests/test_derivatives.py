@@ -86,7 +86,11 @@ def test_jacobians_agree_with_jax(guess, shape, monkeypatch):
     def jacobians(qr):
         return jax.jit(lambda x: (jax.jacfwd(qr)(x), jax.jacrev(qr)(x)))(normal(*shape))
 
-    assert_same(jacobians(mq.qr), jacobians(jnp.linalg.qr))
+    def reference(a):  # the oldest JAX has no derivative of a wide QR
+        q = jnp.linalg.qr(a[..., : a.shape[-2]]).Q
+        return q, q.mT @ a
+
+    assert_same(jacobians(mq.qr), jacobians(reference))
 
 
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
