@@ -12,15 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jax_metalqr import _batched, _compat, _lowering
 from jax_metalqr import _matrices as mat
+from jax_metalqr._jacobians import batching_rule
 from jax_metalqr._primitives import factor, factor_p, is_complete, without_unused_q
 from jax_metalqr._tangents import complete_tangent, reduced_tangents
-
-_SMALL_SIDE = 32  # of the matrices that a GPU has a kernel for
 
 
 def _plain_pullback(
@@ -90,35 +88,8 @@ def _transpose_pullback(cotangents: Sequence[Any], *operands: Any, **params: Any
     return [None, None, None, *(t if ad.is_undefined_primal(x) else None for x, t in pairs)]
 
 
-def _shares_factors(primitive: Primitive, a: Array, count: int) -> bool:
-    """Whether plain operations on one set of factors beat a kernel on `count` copies of them.
-
-    A wrong guess of the device costs only time.
-    """
-    (shorter, longer), device = sorted(a.shape[-2:]), jax.default_backend()
-    if device != "cpu":
-        return primitive is tangents_p and (device != "gpu" or longer > _SMALL_SIDE)
-    thin = shorter <= 2 or (primitive is pullback_p and longer >= 4 * shorter)
-    return thin and _compat.is_static([count]) and count >= longer
-
-
-def _batching_of(
-    primitive: Primitive, function: Callable[..., Sequence[Array]]
-) -> Callable[..., Any]:
-    """The rule for `jax.vmap`. A Jacobian maps many tangents or cotangents of one factorization."""
-
-    def rule(operands: Sequence[Array], axes: Sequence[Any], **params: Any) -> Any:
-        count = next(x.shape[i] for x, i in zip(operands, axes, strict=True) if i is not None)
-        if all(i is None for i in axes[:3]) and _shares_factors(primitive, operands[0], count):
-            results = jax.vmap(functools.partial(function, **params), tuple(axes))(*operands)
-            return results, [0] * len(results)
-        return _batched.batch(primitive, None, operands, axes, **params)
-
-    return rule
-
-
-batching.primitive_batchers[tangents_p] = _batching_of(tangents_p, _plain_tangents)
-batching.primitive_batchers[pullback_p] = _batching_of(pullback_p, _plain_pullback)
+batching.primitive_batchers[tangents_p] = batching_rule(tangents_p, _plain_tangents, reverse=False)
+batching.primitive_batchers[pullback_p] = batching_rule(pullback_p, _plain_pullback, reverse=True)
 ad.primitive_jvps[tangents_p] = _jvp_of(_plain_tangents)
 ad.primitive_jvps[pullback_p] = _jvp_of(_plain_pullback)
 ad.primitive_transposes[tangents_p] = _transpose_tangents

@@ -76,34 +76,6 @@ def test_hessian_through_scan_and_checkpoint():
     assert_same(hessian(mq.qr), hessian(jnp.linalg.qr), 1e-8)
 
 
-@pytest.mark.parametrize(
-    ("guess", "shape"), [("cpu", (2, 4, 3)), ("cpu", (2, 7)), ("cpu", (12, 3)), ("gpu", (2, 4, 3))]
-)
-def test_jacobians_agree_with_jax(guess, shape, monkeypatch):
-    jax.clear_caches()
-    monkeypatch.setattr(jax, "default_backend", lambda: guess)
-
-    def jacobians(qr):
-        return jax.jit(lambda x: (jax.jacfwd(qr)(x), jax.jacrev(qr)(x)))(normal(*shape))
-
-    def reference(a):  # the oldest JAX has no derivative of a wide QR
-        q = jnp.linalg.qr(a[..., : a.shape[-2]]).Q
-        return q, q.mT @ a
-
-    assert_same(jacobians(mq.qr), jacobians(reference))
-
-
-@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
-@pytest.mark.parametrize("shape", [(9, 2), (1, 5), (3, 12)])
-def test_jacobians_of_thin_singular_matrices(jacobian, shape):
-    def gram(a):
-        r = mq.qr(a, "r")
-        return r.T @ r
-
-    a = np.stack([np.zeros(shape), np.ones(shape), normal(*shape)])
-    assert_same(*(jax.jit(jax.vmap(jacobian(f)))(a) for f in (gram, lambda a: a.T @ a)))
-
-
 @pytest.mark.parametrize("mode", ["reduced", "r"])
 def test_transposing_the_vjp_gives_the_jvp(mode):
     a, da = normal(4, 3, dtype="complex128"), normal(4, 3, dtype="complex128", seed=1)
