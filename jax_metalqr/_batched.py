@@ -17,7 +17,7 @@ from jax_metalqr._routing import VENDOR_PLATFORMS
 # More than any machine holds, and far from overflowing a count of bytes.
 MOST_ELEMENTS = 2**40
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 def check_size(shape: Shape, batch_axes: int) -> None:

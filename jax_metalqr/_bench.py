@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from jax_metalqr import _arguments, _measure, _peers, _qr, _routing
 
-Shape = tuple[int, int, int]
+type Shape = tuple[int, int, int]
 
 # Small, mid-size, tall, wide, few and lone matrices.
 _SHAPES = [

@@ -10,7 +10,7 @@ from jax_metalqr._plan import Gpu, Problem
 from jax_metalqr._tables import GpuTable
 from jax_metalqr._teams import divide_up, power_of_two, round_up
 
-Counts = dict[str, float]  # of what one SIMD-group does, by the names of `Costs`
+type Counts = dict[str, float]  # of what one SIMD-group does, by the names of `Costs`
 
 _OF_MEMORY = ("byte", "line", "partial", "straddling")
 # By so many scalars `Design.registers` overrates a thread of on_chip.metal, to be safe from spills.

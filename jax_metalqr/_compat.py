@@ -15,7 +15,7 @@ from jaxlib import xla_client
 
 __all__ = ["QRResult"]
 
-Aval = Any  # jax.core.ShapedArray, whose attributes differ between releases
+type Aval = Any  # jax.core.ShapedArray, whose attributes differ between releases
 
 apply_primitive = dispatch.apply_primitive
 geqrf_p = linalg.geqrf_p

@@ -17,7 +17,7 @@ from jax.extend.core import Primitive
 
 from jax_metalqr import _batched, _compat
 
-Axes = Sequence[int | None]
+type Axes = Sequence[int | None]
 
 _SMALL_SIDE = 32  # of the matrices that a GPU has a kernel for
 _FEWEST_PIECES, _MOST_PIECES = 4, 8  # fewer do not repay joining them, nor more their compilation

@@ -25,7 +25,7 @@ from jax_metalqr import (
 from jax_metalqr import _matrices as mat
 from jax_metalqr._plan import Plan, Problem
 
-Context = mlir.LoweringRuleContext
+type Context = mlir.LoweringRuleContext
 
 _COMPILERS = ThreadPoolExecutor(os.cpu_count(), "jax_metalqr")
 

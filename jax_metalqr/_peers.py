@@ -22,7 +22,7 @@ class Call:
 
 
 # Gives None for a dtype or mode that the library lacks.
-Library = Callable[[np.ndarray, str], Call | None]
+type Library = Callable[[np.ndarray, str], Call | None]
 
 
 def _jax(function: Callable[..., Any], device: jax.Device) -> Library:

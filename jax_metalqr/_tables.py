@@ -9,7 +9,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 import platformdirs
@@ -156,10 +156,7 @@ class GpuTable(Table, frozen=True):
         return gpu.cores * (1 if any(part in gpu.name for part in self.devices) else 2)
 
 
-AnyTable = TypeVar("AnyTable", bound=Table)
-
-
-def decode(data: bytes, kind: type[AnyTable]) -> AnyTable:
+def decode[AnyTable: Table](data: bytes, kind: type[AnyTable]) -> AnyTable:
     document = json.loads(data)
     if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
         raise ValueError(f"its format is {document['format']!r}, and this release reads {FORMAT}")
@@ -167,7 +164,7 @@ def decode(data: bytes, kind: type[AnyTable]) -> AnyTable:
 
 
 @functools.cache
-def built_in(name: str, kind: type[AnyTable]) -> AnyTable:
+def built_in[AnyTable: Table](name: str, kind: type[AnyTable]) -> AnyTable:
     return decode(
         (importlib.resources.files(__package__) / f"tables/{name}.json").read_bytes(), kind
     )
@@ -187,7 +184,7 @@ def user_path(device: str) -> pathlib.Path:
     return pathlib.Path(folder, re.sub(r"[^a-z0-9]+", "-", device.lower()).strip("-") + ".json")
 
 
-def for_device(device: str, nearest: AnyTable) -> AnyTable:
+def for_device[AnyTable: Table](device: str, nearest: AnyTable) -> AnyTable:
     """The user's table for a device, if there is a sound one, or else `nearest`."""
     path = user_path(device)
     try:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-Parameters = dict[str, int]
+type Parameters = dict[str, int]
 
 
 def divide_up(x: int, y: int) -> int:

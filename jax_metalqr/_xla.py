@@ -5,7 +5,6 @@ mode raw, a reflector is a row of `h`.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,8 +18,6 @@ _PANEL = 32
 # The longest sum inside one product. Partial sums then take at most the memory of the input.
 _TERMS = 2 * _PANEL
 
-State = TypeVar("State")
-
 
 def _panels(count: int) -> tuple[int, int]:
     """The number and width of equal panels that cover `count`."""
@@ -28,7 +25,7 @@ def _panels(count: int) -> tuple[int, int]:
     return panels, -(-count // panels)
 
 
-def _loop(count: int, step: Callable[[Array, State], State], state: State) -> State:
+def _loop[State](count: int, step: Callable[[Array, State], State], state: State) -> State:
     return lax.fori_loop(np.int32(0), np.int32(count), step, state)
 
 

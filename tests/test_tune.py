@@ -150,10 +150,11 @@ def test_tune_writes_its_report_and_a_table_that_the_next_run_finds(tune, tmp_pa
     assert [(tmp_path / name).read_bytes()[1:4] for name in plots] == [b"PNG"] * 2
 
 
-def test_an_interrupted_tune_keeps_its_timings_and_the_old_table(tune, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def interrupt(*_):
+    raise KeyboardInterrupt
 
+
+def test_an_interrupted_tune_keeps_its_timings_and_the_old_table(tune, tmp_path, monkeypatch):
     path = _tables.user_path(_devices.name_of(None))
     old = msgspec.structs.replace(_tables.nearest_to_cpu(), kernels=_tables.CpuTable.KERNELS)
     _tables.save(old, path)
@@ -191,8 +192,9 @@ def test_each_check_keeps_to_one_thread(tune, monkeypatch):
 
     counts = set()
     monkeypatch.setattr(Trial, "error", count_threads)
+    monkeypatch.setattr(_tune, "fit", interrupt)  # one sweep is enough
     with threadpool_limits(2, "blas"):
-        assert tune() == 0
+        assert tune() == 130
     assert counts == {1}
 
 

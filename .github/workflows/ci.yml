@@ -17,7 +17,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
@@ -51,12 +51,12 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - uses: actions/download-artifact@v5
         with:
           name: wheels-macos-15
           path: wheels
-      - run: pip install "$(echo wheels/*-cp312-*.whl)[test]"
+      - run: pip install "$(echo wheels/*-cp315-*.whl)[test]"
       # -P, or the checkout would hide the installed package
       - run: python -P -m jax_metalqr check
       - run: python -P -m pytest

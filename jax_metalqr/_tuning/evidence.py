@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from jax_metalqr._tuning.timings import Timings
 _UNTIMED = 2  # how many times the best time a plan that was not timed is taken to need
 _FOLDS = 4
 _MARGIN = 1.5  # in standard errors: so it takes three shapes that agree
-
-Model = TypeVar("Model")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +61,7 @@ class Evidence:
         return np.nan_to_num(loss)
 
 
-def refined(
+def refined[Model](
     current: Model,
     fit: Callable[[np.ndarray], list[Model]],
     loss: Callable[[Model], np.ndarray],

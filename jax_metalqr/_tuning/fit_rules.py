@@ -7,7 +7,7 @@ import numpy as np
 from jax_metalqr._rules import Condition, Rule
 from jax_metalqr._tuning.evidence import Evidence, refined
 
-Rules = tuple[Rule, ...]
+type Rules = tuple[Rule, ...]
 
 _MOST_CHANGES = 8
 _BEAM = 40  # the conditions that are tried as the first of two

@@ -17,7 +17,7 @@ from jax_metalqr._tuning.fit_rules import Rules
 from jax_metalqr._tuning.subject import Subject
 from jax_metalqr._tuning.timings import NOISE_BANDS, Timings
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 _SIDES = ("rows", "max", "min")
 _OF_SIZE = (*_SIDES, "columns", "column_bytes", "row_bytes", "entries", "width")

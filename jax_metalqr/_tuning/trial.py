@@ -24,7 +24,7 @@ _DISTINCT = 16  # matrices in a batch
 # Of a batch of large matrices only the first is checked, and by so many mixtures of its columns.
 _LARGE_ELEMENTS, _PROBES = 1 << 17, 4
 
-Twins = list[tuple[str, Plan]]  # named plans that run the same program
+type Twins = list[tuple[str, Plan]]  # named plans that run the same program
 
 # Runs a given plan.
 _trial_p = _batched.define("metalqr_trial", _primitives.factor_shapes, _lowering.factor)

@@ -20,11 +20,11 @@ from numpy.testing import assert_array_equal
 
 from jax_metalqr import _measure, _native
 
-BUILDS = pathlib.Path(__file__).parents[2] / "build/cpu"
+BUILDS = pathlib.Path(__file__).parents[2] / "build"
 COMMANDS = {
-    "optimized": [BUILDS / "optimized/driver"],
-    "sanitized": [BUILDS / "sanitized/driver"],
-    "arm64": ["qemu-aarch64", BUILDS / "arm64/driver"],
+    "optimized": [BUILDS / "cpu-optimized/driver"],
+    "sanitized": [BUILDS / "cpu-sanitized/driver"],
+    "arm64": ["qemu-aarch64", BUILDS / "cpu-arm64/driver"],
 }
 
 

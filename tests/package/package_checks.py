@@ -1,4 +1,4 @@
-"""The package as a new user gets it, on this Python and on $NEWEST_PYTHON.
+"""The package as a new user gets it, on this Python and on $OLDEST_PYTHON.
 
 `.ci/run` runs this once build/wheel holds the sdist and a wheel for each of the two.
 """
@@ -16,7 +16,7 @@ import pytest
 
 HERE = pathlib.Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-PYTHONS = {"oldest": sys.executable, "newest": os.environ["NEWEST_PYTHON"]}
+PYTHONS = {"oldest": os.environ["OLDEST_PYTHON"], "newest": sys.executable}
 each_python = pytest.mark.parametrize("python", PYTHONS.values(), ids=PYTHONS)
 
 
@@ -94,5 +94,6 @@ def test_mypy_sees_the_types_of_the_installed_package(tmp_path):
 def test_an_extra_resolves_to_wheels_for_its_platform(extra, platform, needed):
     options = [f"--extra={extra}", f"--python-platform={platform}", "--only-binary=:all:"]
     command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", *options]
-    pins = run(*command, MACOSX_DEPLOYMENT_TARGET="14.0")
+    python = PYTHONS["oldest" if extra == "jax-metal" else "newest"]
+    pins = run(*command, f"--python={python}", MACOSX_DEPLOYMENT_TARGET="14.0")
     assert set(needed) <= set(re.findall(r"^(\S+)==", pins, re.MULTILINE))
