@@ -1,9 +1,9 @@
-#include "ffi/warn.h"
-
-#include <Python.h>
+#include <Python.h>  // first, since it configures the system's headers
 
 #include <mutex>
 #include <set>
+
+#include "ffi/warn.h"
 
 namespace metalqr {
 
