@@ -60,7 +60,7 @@ def with_rules(*rules):
         (json.dumps(document() | {"format": 2, "more": 1}), "its format is 2"),
         (json.dumps(document())[:-30], "line 1 column"),
         ("", "line 1 column 1"),
-        ("[" * 100000, "recursion"),
+        ("[" * 100000, "while decoding a JSON array"),
         ("[]", "Expected `object`"),
         (json.dumps(document() | {"barred": "lanes"}), r"got `str` - at `\$.barred`"),
         (json.dumps(document() | {"bared": []}), "unknown field `bared`"),
