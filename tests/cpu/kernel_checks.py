@@ -215,7 +215,7 @@ def test_an_older_processor_gets_a_variant_that_it_can_run(processor, expected):
 
 @pytest.mark.parametrize("name", ["avx2", "avx512"])
 def test_the_linker_can_share_no_code_between_variants(name):
-    (compiled,) = (BUILDS / f"optimized/CMakeFiles/cpu_{name}.dir").rglob("*.o")
+    (compiled,) = (BUILDS / f"cpu-optimized/CMakeFiles/cpu_{name}.dir").rglob("*.o")
     symbols = subprocess.check_output(["nm", "--defined-only", compiled], text=True).splitlines()
     functions = [symbol for _, kind, symbol in map(str.split, symbols) if kind in "TW"]
     assert functions
